@@ -1,0 +1,35 @@
+"""Says whether a TensorRT-LLM engine will load, and why not. Only the names exported here are public."""
+
+from trtdoctor.api import check, inspect
+from trtdoctor.errors import TrtdoctorError, UsageError
+from trtdoctor.results import (
+    CheckReport,
+    CheckResult,
+    EngineInfo,
+    Environment,
+    Finding,
+    Inspection,
+    Location,
+    PlanInfo,
+    Quantization,
+    Skipped,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CheckReport",
+    "CheckResult",
+    "EngineInfo",
+    "Environment",
+    "Finding",
+    "Inspection",
+    "Location",
+    "PlanInfo",
+    "Quantization",
+    "Skipped",
+    "TrtdoctorError",
+    "UsageError",
+    "check",
+    "inspect",
+]

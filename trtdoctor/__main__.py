@@ -1,0 +1,3 @@
+from trtdoctor.cli.main import main
+
+main()

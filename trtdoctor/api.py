@@ -1,0 +1,78 @@
+"""The two public functions. They import the rest late, so that `import trtdoctor` stays cheap."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from trtdoctor.results import CheckReport, Inspection
+
+PathArgument = str | os.PathLike[str]
+Paths = PathArgument | Iterable[PathArgument]
+
+
+def _strings(value: Paths | None) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    return (os.fspath(value),) if isinstance(value, str | os.PathLike) else tuple(os.fspath(one) for one in value)
+
+
+def _pairs(value: Mapping[str, object] | Iterable[str] | str | None) -> tuple[str, ...]:
+    return tuple(f"{key}={item}" for key, item in value.items()) if isinstance(value, Mapping) else _strings(value)
+
+
+def inspect(
+    path: Paths,
+    *,
+    mount: Mapping[str, PathArgument] | Iterable[str] | str | None = None,
+    plugins: bool = False,
+) -> Inspection:
+    """Reads the engines at or below one or more paths, and judges nothing.
+
+    The keywords are the flags of `trtdoctor inspect`. Raises UsageError for a path that does not exist.
+    """
+    from trtdoctor.checking import open_storage, run_inspect
+
+    return run_inspect(_strings(path), open_storage(_pairs(mount)), plugins)
+
+
+def check(
+    path: Paths,
+    *,
+    target: str | Iterable[str] | None = None,
+    gpu: str | None = None,
+    gpu_count: int | None = None,
+    driver: str | None = None,
+    tokenizer: PathArgument | None = None,
+    set: Mapping[str, object] | Iterable[str] | str | None = None,
+    mount: Mapping[str, PathArgument] | Iterable[str] | str | None = None,
+    matrix: Paths | None = None,
+    strict: bool = False,
+    ignore: str | Iterable[str] | None = None,
+    plugins: bool = False,
+) -> CheckReport:
+    """Says whether the engines at or below one or more paths will load on each target.
+
+    The keywords are the flags of `trtdoctor check`; `set` and `mount` also take mappings.
+    Raises UsageError where the command exits with 2.
+    """
+    from trtdoctor.checking import Request, run_check
+    from trtdoctor.deployment.flags import Flags
+    from trtdoctor.deployment.settings import split_assignment
+
+    flags = Flags(
+        targets=_strings(target),
+        gpu=gpu,
+        gpu_count=gpu_count,
+        driver=driver,
+        tokenizer=None if tokenizer is None else os.fspath(tokenizer),
+        settings=dict(map(split_assignment, _pairs(set))),
+    )
+    request = Request(
+        paths=_strings(path),
+        flags=flags,
+        mounts=_pairs(mount),
+        matrix_files=_strings(matrix),
+        strict=strict,
+        ignore=_strings(ignore),
+        scan_plugins=plugins,
+    )
+    return run_check(request)

@@ -1,0 +1,61 @@
+"""`trtdoctor check`."""
+
+from typing import Annotated
+
+import typer
+
+from trtdoctor import api
+from trtdoctor.cli.options import Format, FormatOption, GpuOption, MatrixOption, MountOption, PluginsOption, print_json
+from trtdoctor.results import EXIT_STATUS
+
+
+def check(
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them.")
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="T", help="tgi:3.3.4, triton:25.02, trtllm:1.2.0, an image, or local. Repeatable."),
+    ] = None,
+    gpu: GpuOption = None,
+    gpu_count: Annotated[int | None, typer.Option(metavar="N", help="How many GPUs the server gets.")] = None,
+    driver: Annotated[str | None, typer.Option(metavar="VERSION", help="The NVIDIA driver, such as 550.54.15.")] = None,
+    tokenizer: Annotated[str | None, typer.Option(metavar="PATH", help="The tokenizer's folder or Hub name.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A server setting, by the server's name for it."),
+    ] = None,
+    mount: MountOption = None,
+    matrix: MatrixOption = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="List a rule's findings without counting them.")
+    ] = None,
+    plugins: PluginsOption = False,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Say whether an engine will load on a target, and why not.
+
+    Exits with 0 for compatible, 1 for incompatible, 2 for wrong usage and 3 for unknown.
+    """
+    report = api.check(
+        paths or (),
+        target=target,
+        gpu=gpu,
+        gpu_count=gpu_count,
+        driver=driver,
+        tokenizer=tokenizer,
+        set=settings,
+        mount=mount,
+        matrix=matrix,
+        strict=strict,
+        ignore=ignore,
+        plugins=plugins,
+    )
+    if output_format is Format.json:
+        print_json(report)
+    else:
+        from trtdoctor.report.check_text import check_page
+
+        check_page(report).print()
+    raise typer.Exit(EXIT_STATUS[report.verdict])

@@ -1,0 +1,52 @@
+"""`trtdoctor inspect`."""
+
+from typing import Annotated
+
+import typer
+
+from trtdoctor import api
+from trtdoctor.cli.options import Format, FormatOption, MountOption, PluginsOption, print_json
+from trtdoctor.results import EngineInfo, Finding, Location
+
+
+def inspect(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them.")
+    ],
+    mount: MountOption = None,
+    plugins: PluginsOption = False,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Show what an engine was built with, and for."""
+    inspection = api.inspect(paths, mount=mount, plugins=plugins)
+    found = any(map(_is_engine, inspection.engines))
+    if output_format is Format.json:
+        print_json(
+            inspection
+            if found
+            else {"schema": 1, "engines": inspection.engines, "findings": _refusal(inspection.engines)}
+        )
+    else:
+        from trtdoctor.report.inspect_text import inspect_page
+
+        inspect_page(inspection).print()
+    raise typer.Exit(0 if found else 1)
+
+
+def _is_engine(engine: EngineInfo) -> bool:
+    if engine.layout == "plan":
+        return engine.plans[0].kind in ("plan", "tensorrt-rtx", "old-format", "unfinished")
+    return engine.role is not None or bool(engine.plans)
+
+
+def _refusal(engines: tuple[EngineInfo, ...]) -> list[Finding]:
+    return [
+        Finding(
+            rule="not-an-engine",
+            severity="error",
+            message=" ".join(engine.notes) or f"{engine.path} {engine.plans[0].problem}.",
+            location=Location(engine.path),
+            remedy="Give the folder that holds an engine's config.json and rank0.engine, or a plan.",
+        )
+        for engine in engines
+    ]

@@ -1,0 +1,73 @@
+"""The program's entry: lists the commands, and turns exceptions into exit statuses."""
+
+import io
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from trtdoctor import __version__
+from trtdoctor.errors import TrtdoctorError, UsageError
+from trtdoctor.wording import printable
+
+# Each is a function in the module of the same name.
+COMMANDS = ("check", "inspect", "matrix")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trtdoctor {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of a fault in trtdoctor.")] = False,
+) -> None:
+    """Says whether a TensorRT-LLM engine will load, and why not. Needs no GPU."""
+
+
+def _application(arguments: list[str]) -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_root)
+    # Only the command that runs is imported and parsed.
+    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
+        application.command(name)(getattr(import_module(f"trtdoctor.cli.{name}"), name))
+    return application
+
+
+def run(arguments: list[str]) -> int:
+    own = arguments.index("--") if "--" in arguments else len(arguments)
+    debug = "--debug" in arguments[:own]
+    arguments = [word for word in arguments[:own] if word != "--debug"] + arguments[own:]
+    try:
+        _application(arguments)(arguments, prog_name="trtdoctor")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 0
+    except TrtdoctorError as error:
+        print(f"trtdoctor: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except Exception as error:
+        if debug:
+            import traceback
+
+            traceback.print_exc()
+        hint = "" if debug else " Run again with --debug for the traceback."
+        print(f"trtdoctor: internal error: {printable(repr(error))[:300]}.{hint}", file=sys.stderr)
+        return 4
+    return 0
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,33 @@
+"""`trtdoctor matrix`."""
+
+from typing import Annotated
+
+import typer
+
+from trtdoctor.cli.options import Format, FormatOption, MatrixOption, print_json
+from trtdoctor.results import EXIT_STATUS
+
+
+def matrix(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[TARGET]", help="One target, or a runtime such as tgi.")
+    ] = None,
+    files: MatrixOption = None,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Show the versions in each server, and what to build with for one."""
+    from trtdoctor.deployment.flags import target_named
+    from trtdoctor.matrix.catalog import Matrix
+    from trtdoctor.matrix.listing import MatrixListing, all_targets, describe
+    from trtdoctor.report.matrix_text import release_page, table_page
+
+    known = Matrix(files or ())
+    targets = [one for one in all_targets(known) if target is None or one.runtime == target.lower()]
+    if target is not None and not targets:
+        targets = [target_named(target, known)]
+    listing = MatrixListing(releases=tuple(describe(one, known) for one in targets))
+    if output_format is Format.json:
+        print_json(listing)
+    else:
+        (release_page(listing.releases[0]) if len(targets) == 1 else table_page(listing)).print()
+    raise typer.Exit(EXIT_STATUS["unknown"] if len(targets) == 1 and targets[0].unlisted else 0)

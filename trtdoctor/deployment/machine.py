@@ -1,0 +1,120 @@
+"""This machine: its installed packages, read without importing them, and its GPUs."""
+
+import os
+import platform
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trtdoctor.errors import TrtdoctorError
+from trtdoctor.matrix.catalog import Matrix, Target
+from trtdoctor.matrix.gpus import Gpu, find_gpu
+from trtdoctor.matrix.targets import resolve_release
+
+# The package that holds the library comes before the ones that only depend on it.
+_TENSORRT_PACKAGES = tuple(
+    f"{base}{cuda}{part}"
+    for base in ("tensorrt", "tensorrt_lean")
+    for part in ("_libs", "")
+    for cuda in ("_cu13", "_cu12", "_cu11", "")
+)
+
+
+class NoGpu(TrtdoctorError):
+    """NVML found no GPU to describe."""
+
+
+class LocalGpus(Struct, frozen=True):
+    gpu: Gpu
+    driver: str
+
+
+def _installed(*packages: str) -> str | None:
+    from importlib.metadata import PackageNotFoundError, version
+
+    for package in packages:
+        try:
+            return version(package)
+        except PackageNotFoundError:
+            continue
+    return None
+
+
+def local_target(matrix: Matrix) -> Target:
+    trtllm, package = _installed("tensorrt_llm"), _installed(*_TENSORRT_PACKAGES)
+    tensorrt = matrix.tensorrt_library(package) if package else None
+    if trtllm is None and tensorrt is None:
+        reason = "Neither tensorrt_llm nor tensorrt is installed in the Python environment that runs trtdoctor."
+        return Target(name="local", runtime=None, unlisted=reason)
+    target = Target(name="local", runtime="tensorrt")
+    if trtllm is not None:
+        release = resolve_release("trtllm", trtllm, matrix)
+        optimum = matrix.release("optimum-nvidia", _installed("optimum-nvidia"))
+        row = release.row
+        if optimum and optimum.row and row:
+            row = replace(row, generation_config=optimum.row.generation_config)
+        runtime = "optimum-nvidia" if optimum else "trtllm"
+        target = replace(release, name="local", runtime=runtime, row=row, image=None)
+    if tensorrt is None:
+        # A TensorRT installed from a tar file or a Debian package leaves no metadata, and may be any version.
+        reason = "No tensorrt package is installed beside tensorrt_llm, so its TensorRT is not known."
+        return replace(target, tensorrt=None, inferred=(), unlisted=None if target.no_engines else reason)
+    partial = f"The installed tensorrt {package} does not give TensorRT's build number."
+    return replace(target, tensorrt=tensorrt, inferred=(), unlisted=None if tensorrt.count(".") == 3 else partial)
+
+
+def local_platform() -> str | None:
+    system, machine = platform.system(), platform.machine()
+    if system == "Linux" and machine == "aarch64":
+        return "jetson" if os.path.exists("/etc/nv_tegra_release") else "linux-aarch64"
+    return "windows" if system == "Windows" else "linux-x86_64" if (system, machine) == ("Linux", "x86_64") else None
+
+
+def local_gpus(matrix: Matrix) -> LocalGpus:
+    """The first visible GPU, and how many of its architecture follow it: ranks take GPUs in order."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        try:
+            handles = _visible(pynvml)
+            if not handles:
+                raise NoGpu("no NVIDIA GPU is visible on this machine")
+            sms = [major * 10 + minor for major, minor in map(pynvml.nvmlDeviceGetCudaComputeCapability, handles)]
+            name, driver = pynvml.nvmlDeviceGetName(handles[0]), pynvml.nvmlSystemGetDriverVersion()
+            memory = _memory(pynvml, handles[0])
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        raise NoGpu(f"this machine's GPU could not be read ({error})") from error
+    listed = find_gpu(name, matrix)
+    count = next((index for index, sm in enumerate(sms) if sm != sms[0]), len(sms))
+    gpu = Gpu(name=name, given="local", sm=sms[0], rows=listed.rows if listed else (), memory_bytes=memory, count=count)
+    return LocalGpus(gpu, driver)
+
+
+def _visible(nvml: Any) -> list[Any]:
+    """NVML ignores CUDA_VISIBLE_DEVICES; a server does not. CUDA stops at the first entry that it cannot find."""
+    handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None or chosen.startswith("MIG-"):
+        return handles if chosen is None else handles[:1]
+    visible = []
+    for entry in (entry.strip() for entry in chosen.split(",")):
+        found = [
+            handle
+            for index, handle in enumerate(handles)
+            if entry == str(index) or (entry.startswith("GPU-") and nvml.nvmlDeviceGetUUID(handle).startswith(entry))
+        ]
+        if not found:
+            break
+        visible.append(found[0])
+    return visible
+
+
+def _memory(nvml: Any, handle: Any) -> tuple[int, ...]:
+    try:
+        return (int(nvml.nvmlDeviceGetMemoryInfo(handle).total),)
+    except nvml.NVMLError:
+        return ()  # GPUs that share the host's memory do not report it

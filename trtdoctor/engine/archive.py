@@ -1,0 +1,133 @@
+"""The start of a plan's engine archive: version, device record and flags. docs/formats.md describes it."""
+
+import re
+import struct
+from contextlib import suppress
+
+from msgspec import Struct
+
+from trtdoctor.engine.tokens import BOOLEAN, I32, I64, U32, U64, Read, Tokens, UnknownLayout
+from trtdoctor.results import HardwareCompatibility
+
+MAGIC = b"ptrt"
+_VERSION = re.compile(rb"\x02[\x00\x80]\x01\x00(.)" * 4, re.DOTALL)
+_LEVELS: dict[int, HardwareCompatibility] = {0: "none", 1: "ampere_plus", 2: "same_compute_capability"}
+_NUMBERS = (I32, U32, I64, U64)
+_MEMORY_FIRST_TYPES = (I64, U64, U64, *[I32] * 12)
+_MAX_DEVICE_VALUES = 24
+
+
+class Device(Struct, frozen=True):
+    """The GPU that built a plan. A plan does not record its name."""
+
+    sm: int  # compute capability 8.9 is 89
+    sm_count: int
+    memory: int | None
+
+
+class Archive(Struct):
+    """Filled as far as the layout is known; the rest stays None."""
+
+    version: tuple[int, ...]
+    size: int
+    hardware_compatibility: HardwareCompatibility | None = None
+    device: Device | None = None
+    weights_stripped: bool | None = None
+    weight_streaming: bool | None = None
+    layers_at: int | None = None  # past any inline weights
+
+
+def read_archive(read: Read, start: int, end: int) -> Archive | None:
+    """None when the bytes at `start` do not begin like any known engine archive."""
+    head = read(start, 44)
+    header_size = next((size for size in (20, 24) if _VERSION.match(head, size)), None)
+    if not head.startswith(MAGIC) or header_size is None:
+        return None
+    version = tuple(head[header_size + 4 : header_size + 20 : 5])
+    size_at = 8 if header_size == 20 else 12 if version[0] == 7 else 16
+    archive = Archive(version, header_size + struct.unpack_from("<Q", head, size_at)[0])
+    with suppress(UnknownLayout):
+        _walk(Tokens(read, start + header_size + 20, end), archive)
+    return archive
+
+
+def _walk(tokens: Tokens, archive: Archive) -> None:
+    level = 0  # the feature arrived in 8.6
+    if archive.version >= (8, 6):
+        tokens.open()
+        level = tokens.value(I32)
+    archive.hardware_compatibility = _LEVELS.get(level)
+    opened = [tokens.open() for _ in range(1 if archive.version < (8,) else 2)]
+    device = _memory_first(tokens) if tokens.next_scalar() == I64 else _compute_first(tokens)
+    if archive.version < (8,):
+        archive.device = device  # nothing closes the record
+        return
+    for word in reversed(opened):
+        tokens.close(word)
+    archive.device = device
+    if archive.version < (10,):
+        _skip_inline_weights(tokens)
+        archive.layers_at = tokens.position
+    else:
+        _read_flags(tokens, archive)
+
+
+def _values(tokens: Tokens) -> list[tuple[int, int]]:
+    values: list[tuple[int, int]] = []
+    while len(values) < _MAX_DEVICE_VALUES and (kind := tokens.next_scalar()) in (*_NUMBERS, BOOLEAN):
+        assert kind is not None
+        values.append((kind, tokens.value(kind)))
+    return values
+
+
+def _compute_first(tokens: Tokens) -> Device:
+    """The device record of 7.0 to 10.6."""
+    values = _values(tokens)
+    kinds = [kind for kind, _ in values]
+    boolean_at = kinds.index(BOOLEAN) if BOOLEAN in kinds else 0
+    if boolean_at not in (10, 11) or kinds[:2] != [I32, I32] or kinds[boolean_at - 1] != I32:
+        raise UnknownLayout
+    memory = next((value for kind, value in values[boolean_at:] if kind in (I64, U64)), None)
+    return _device(values[0][1], values[1][1], values[boolean_at - 1][1], memory)
+
+
+def _memory_first(tokens: Tokens) -> Device:
+    """The device record from 10.9 on, and perhaps of 10.7 and 10.8."""
+    values = _values(tokens)
+    if tuple(kind for kind, _ in values) != _MEMORY_FIRST_TYPES:
+        raise UnknownLayout
+    return _device(values[12][1], values[13][1], values[8][1], values[0][1])
+
+
+def _device(major: int, minor: int, sm_count: int, memory: int | None) -> Device:
+    if not (3 <= major <= 30 and 0 <= minor <= 9 and 0 < sm_count <= 4096):
+        raise UnknownLayout
+    return Device(major * 10 + minor, sm_count, memory if memory and 0 < memory < 1 << 44 else None)
+
+
+def _skip_inline_weights(tokens: Tokens) -> None:
+    weights = tokens.open()
+    tokens.skip_blob()
+    tokens.close(weights)
+
+
+def _read_flags(tokens: Tokens, archive: Archive) -> None:
+    tokens.value(BOOLEAN)
+    if tokens.next_scalar() == BOOLEAN:
+        stripped = tokens.value(BOOLEAN)
+        tokens.value(I64)
+        tokens.value(I64)
+        archive.weights_stripped = bool(stripped)
+    else:
+        _skip_inline_weights(tokens)
+    refittable_weights = tokens.open()
+    tokens.skip_blob()
+    tokens.skip_blob()
+    for kind in (I32, I64, I64):
+        tokens.value(kind)
+    tokens.close(refittable_weights)
+    archive.layers_at = tokens.position
+    tokens.open()
+    for kind in (I32, BOOLEAN, BOOLEAN):
+        tokens.value(kind)
+    archive.weight_streaming = bool(tokens.value(BOOLEAN))

@@ -1,0 +1,122 @@
+"""Finds the engines at or below a path, or says what the path holds instead."""
+
+import posixpath
+from collections.abc import Iterator
+
+from trtdoctor.engine.config import config_kind
+from trtdoctor.engine.directory import CONFIG, PLAN_SUFFIXES, Engine, rank_of, read_engine, stat_listed
+from trtdoctor.engine.jsonfile import read_json
+from trtdoctor.engine.plan import read_plan
+from trtdoctor.errors import UsageError
+from trtdoctor.storage.backend import Entry, StorageError
+from trtdoctor.storage.spelling import near_paths
+from trtdoctor.storage.view import Storage, join
+from trtdoctor.wording import listing
+
+MAX_DEPTH = 32
+_NEVER_ENGINES = ("node_modules", "site-packages", "__pycache__", "lost+found")
+_PARTS_OF_ONE_MODEL = ("encoder", "decoder", "llm", "vision", "audio")
+
+
+def find_engines(storage: Storage, path: str) -> Iterator[Engine]:
+    """Yields at least one result. Raises UsageError for a path that does not exist."""
+    root = storage.stat(path)
+    if root.kind == "missing":
+        near = near_paths(storage, path)
+        raise UsageError(
+            f"{path or repr(path)} does not exist." + (f" Did you mean {listing(near, 'or')}?" if near else "")
+        )
+    if root.kind == "file" and root.name == CONFIG:
+        root = storage.stat(posixpath.dirname(path) or ".")
+    if root.kind == "unreadable":
+        return iter([Engine(path=path, layout="unreadable", entry=root)])
+    if root.kind != "directory":
+        return iter([_bare_plan(storage, root)])
+    return _search(storage, root)
+
+
+def _bare_plan(storage: Storage, file: Entry) -> Engine:
+    return Engine(path=file.path, layout="plan", plans=(read_plan(storage, file),))
+
+
+def _search(storage: Storage, root: Entry) -> Iterator[Engine]:
+    stand_in: Engine | None = None
+    found = False
+    for engine in _walk(storage, root, 0, set()):
+        if engine.layout in ("checkpoint", "huggingface", "nothing") or _is_only_a_broken_config(engine):
+            if stand_in is None or (stand_in.layout == "nothing" and engine.layout != "engine"):
+                stand_in = engine
+            continue
+        found = True
+        if engine.layout == "engine" and not _is_at(engine.path, root.path):
+            engine.found_below = root.path
+        yield engine
+    if not found:
+        assert stand_in is not None
+        yield stand_in
+
+
+def _is_at(path: str, root: str) -> bool:
+    return path == root or path in (join(root, part) for part in _PARTS_OF_ONE_MODEL)
+
+
+def _is_only_a_broken_config(engine: Engine) -> bool:
+    """An unreadable config.json with no plan beside it may be anything's, so any real engine goes first."""
+    if engine.config_file is None or engine.config is not None or engine.config_file.file.kind == "unreadable":
+        return False
+    has_plans = any(plan.file.kind != "missing" for plan in engine.plans)
+    return (
+        not has_plans
+        and '"build' not in engine.config_file.text
+        and '"pretrained_config' not in engine.config_file.text
+    )
+
+
+def _walk(storage: Storage, folder: Entry, depth: int, visited: set[str]) -> Iterator[Engine]:
+    try:
+        if depth > MAX_DEPTH:
+            raise StorageError(f"it lies more than {MAX_DEPTH} folders deep")
+        children = storage.children(folder)
+    except StorageError as error:
+        entry = Entry(folder.path, "unreadable", folder.real, reason=str(error))
+        yield Engine(path=folder.path, layout="unreadable", entry=entry)
+        return
+    contents = list(_contents(storage, folder.path, children, is_root=depth == 0))
+    yield from contents
+    subfolders = [name for name in sorted(children) if children[name] and not _is_passed_over(name)]
+    if any(engine.config and any(plan.file.kind != "missing" for plan in engine.plans) for engine in contents):
+        # What else lies inside an engine's folder, such as a backup, is nothing that a server opens.
+        subfolders = [name for name in subfolders if name in _PARTS_OF_ONE_MODEL]
+    if subfolders and depth == 0:
+        visited.add(storage.identity(folder))
+    for name in subfolders:
+        child = storage.stat(join(folder.path, name))
+        if child.kind == "directory" and (identity := storage.identity(child)) not in visited:
+            visited.add(identity)
+            yield from _walk(storage, child, depth + 1, visited)
+        elif child.kind == "unreadable" or (child.kind == "dangling" and "." not in name):
+            yield Engine(path=child.path, layout="unreadable", entry=child)
+
+
+def _is_passed_over(name: str) -> bool:
+    return name.startswith(".") or name in _NEVER_ENGINES or name.endswith((".json", ".engine"))
+
+
+def _contents(storage: Storage, path: str, children: dict[str, bool], is_root: bool) -> Iterator[Engine]:
+    """What this folder holds itself."""
+    config_file = read_json(storage, stat_listed(storage, path, CONFIG, children))
+    kind = config_kind(config_file.content) if config_file.content is not None else None
+    has_ranks = any(rank_of(name) is not None for name in children)
+    plans = [
+        storage.stat(join(path, name)) for name in sorted(children) if name.endswith(PLAN_SUFFIXES) and not has_ranks
+    ]
+    plans = [plan for plan in plans if plan.kind != "directory"]
+    is_broken = kind is None and config_file.file.kind != "missing"
+    if kind in ("versioned", "legacy") or has_ranks or is_broken:
+        yield read_engine(storage, path, children, config_file)
+    elif plans:
+        yield from (_bare_plan(storage, plan) for plan in plans)
+    elif kind == "checkpoint" or kind == "huggingface":
+        yield Engine(path=path, layout=kind, names=tuple(sorted(children)), config_file=config_file)
+    elif is_root:
+        yield Engine(path=path, layout="nothing", names=tuple(sorted(children)))

@@ -1,0 +1,1 @@
+"""Loads compat_matrix/ and resolves the names of targets and GPUs."""

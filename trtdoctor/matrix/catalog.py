@@ -1,0 +1,171 @@
+"""The compatibility matrix: the shipped rows, and a user's on top. Each file is read when first needed."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trtdoctor.errors import UsageError
+from trtdoctor.matrix.files import read_user_file, shipped
+from trtdoctor.matrix.rows import (
+    ArchitecturesRow,
+    GpuRow,
+    InstancesRow,
+    MatrixFile,
+    NoEnginesRow,
+    QuantizationRow,
+    ReleaseRow,
+)
+from trtdoctor.matrix.versions import minor, numbers, parse, relation
+from trtdoctor.wording import did_you_mean
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """What will load the engine. None is unknown."""
+
+    name: str  # as --target takes it
+    runtime: str | None
+    version: str | None = None
+    row: ReleaseRow | None = None
+    trtllm: str | None = None
+    tensorrt: str | None = None  # has fewer than four numbers when the rest is unknown
+    image: str | None = None
+    inferred: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    no_engines: str | None = None  # why it loads none
+    unlisted: str | None = None  # why the matrix cannot say what it holds
+
+
+def release_key(runtime: str, version: str) -> tuple[str, object]:
+    """0.17 and 0.17.0 are one TensorRT-LLM release, but a server's 3.3 is a tag that moves."""
+    version = version.lower()
+    return runtime, (parse(version) or version) if runtime in ("trtllm", "optimum-nvidia") else version
+
+
+class Matrix:
+    def __init__(self, user_files: Sequence[str] = ()) -> None:
+        self.user_files = tuple(user_files)
+        self._added = [(read_user_file(path), path) for path in user_files]
+        self._accepting: dict[tuple[str | None, str], tuple[Target, ...]] = {}
+        for file, path in self._added:
+            for row in file.instances:
+                if row.gpu not in self.gpus:
+                    raise UsageError(f"{path}: no GPU has the id {row.gpu!r}.{did_you_mean(row.gpu, self.gpus)}")
+
+    def _files(self, *names: str) -> list[MatrixFile]:
+        return [*map(shipped, names), *(file for file, _ in self._added)]
+
+    @cached_property
+    def releases(self) -> dict[tuple[str, object], Target]:
+        targets: dict[tuple[str, object], Target] = {}
+        origins = [(shipped(name), "") for name in ("servers", "triton", "trtllm")] + self._added
+        for file, path in origins:
+            for runtime, rows in file.releases().items():
+                for row in rows:
+                    sources = [file.sources.get(source, source) for source in row.sources] or [path]
+                    for version in row.versions:
+                        targets[release_key(runtime, version)] = self._target(runtime, version, row, sources)
+        for key, target in targets.items():
+            # A user's row may name only its TensorRT-LLM; that release's TensorRT is then a fair inference.
+            usual = targets.get(release_key("trtllm", target.trtllm)) if target.trtllm else None
+            if target.tensorrt is None and usual and usual.tensorrt:
+                targets[key] = replace(target, tensorrt=usual.tensorrt, inferred=(*target.inferred, "tensorrt"))
+        return targets
+
+    def _target(self, runtime: str, version: str, row: ReleaseRow, sources: list[str]) -> Target:
+        name = f"{runtime}:{version}"
+        trtllm = row.trtllm or (version if runtime == "trtllm" else None)
+        reason = self.why_no_engines("trtllm", trtllm) if trtllm else None
+        return Target(
+            name=name,
+            runtime=runtime,
+            version=version,
+            row=row,
+            trtllm=trtllm,
+            tensorrt=row.tensorrt,
+            image=row.image and row.image.replace("{version}", version),
+            inferred=row.inferred,
+            sources=tuple(source.replace("{version}", version) for source in sources),
+            no_engines=reason if row.engines else reason or "its row in the matrix says so",
+        )
+
+    def release(self, runtime: str, version: str | None) -> Target | None:
+        return self.releases.get(release_key(runtime, version)) if version else None
+
+    @cached_property
+    def no_engines(self) -> list[NoEnginesRow]:
+        return [row for file in self._files("servers") for row in file.no_engines]
+
+    def why_no_engines(self, runtime: str, version: str | None) -> str | None:
+        number = parse(version)
+        for row in self.no_engines:
+            since = parse(row.since)
+            if row.runtime == runtime and (since is None or (number is not None and number >= since)):
+                return row.reason
+        return None
+
+    def accepting(self, builder: str | None, tensorrt: str) -> tuple[Target, ...]:
+        """The targets whose versions take such an engine. With no builder named, TensorRT alone decides."""
+        if (builder, tensorrt) not in self._accepting:
+            self._accepting[builder, tensorrt] = tuple(
+                target
+                for target in self.releases.values()
+                if target.tensorrt == tensorrt
+                and target.trtllm
+                and not target.no_engines
+                and (builder is None or relation(builder, target.trtllm) in ("same", "patch"))
+            )
+        return self._accepting[builder, tensorrt]
+
+    def builder_image(self, target: Target) -> str | None:
+        """An image with trtllm-build and exactly the target's versions. TGI's and NIM's own have no builder."""
+        if target.no_engines or not target.trtllm or not target.tensorrt:
+            return None
+        twins = [target, *reversed(self.accepting(target.trtllm, target.tensorrt))]
+        for twin in twins:
+            is_same = twin.trtllm is not None and relation(twin.trtllm, target.trtllm) == "same"
+            if is_same and twin.image and twin.runtime in ("triton", "trtllm"):
+                return twin.image
+        return None
+
+    def tensorrt_library(self, package_version: str) -> str | None:
+        """The library inside a tensorrt package; only its first numbers when the build number is unknown."""
+        version = parse(package_version)
+        if version is None:
+            return None
+        known = {name: library for file in self._files("servers") for name, library in file.tensorrt_packages.items()}
+        return known.get(version.public) or known.get(version.base_version) or version.base_version
+
+    def architectures(self, trtllm: str | None) -> ArchitecturesRow | None:
+        line = minor(trtllm)
+        rows = [row for file in self._files("trtllm") for row in file.architectures]
+        earlier = [row for row in rows if line and (minor(row.since) or line) <= line]
+        return max(reversed(earlier), key=lambda row: minor(row.since) or (0, 0), default=None)
+
+    @cached_property
+    def gpus(self) -> dict[str, GpuRow]:
+        return {row.id: row for file in self._files("gpus") for row in file.gpu}
+
+    @cached_property
+    def instances(self) -> dict[str, InstancesRow]:
+        return {name: row for file in self._files("instances") for row in file.instances for name in row.counts}
+
+    @cached_property
+    def _drivers(self) -> dict[tuple[int, ...], str]:
+        rows = [row for file in self._files("support") for row in file.drivers]
+        return {numbers(cuda): driver for row in rows for cuda, driver in row.cuda.items()}
+
+    def driver_floor(self, cuda: str) -> str | None:
+        return self._drivers.get(numbers(cuda)[:1])
+
+    def paired_driver(self, cuda: str) -> str | None:
+        """For a CUDA given as major.minor, the oldest driver of that minor."""
+        wanted = numbers(cuda)[:3]
+        matches = [key for key in self._drivers if len(key) > 1 and key[: len(wanted)] == wanted]
+        return self._drivers[min(matches)] if matches else None
+
+    def quantization(self, name: str) -> QuantizationRow | None:
+        rows = [row for file in self._files("support") for row in file.quantization]
+        return next((row for row in reversed(rows) if any(fnmatchcase(name, pattern) for pattern in row.names)), None)

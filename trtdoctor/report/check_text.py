@@ -1,0 +1,142 @@
+"""The report of `check`: verdict, engine beside target, findings, and what was not checked."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+
+from trtdoctor.report.page import Page, Span
+from trtdoctor.results import CheckReport, CheckResult, EngineInfo, Verdict
+from trtdoctor.wording import counted, listing, shorten, size_text
+
+VERDICT_STYLES: dict[Verdict, str] = {"compatible": "bold green", "incompatible": "bold red", "unknown": "bold yellow"}
+_ASPECT_RULES = {
+    "TensorRT-LLM": ("trtllm-version",),
+    "TensorRT": ("tensorrt-version",),
+    "GPU": ("gpu-arch", "gpu-model"),
+    "Ranks": ("gpu-count",),
+    "Quantization": ("quantization-support",),
+}
+
+
+def check_page(report: CheckReport, width: int | None = None) -> Page:
+    page = Page(width)
+    if len(report.results) != 1:
+        tally = Counter(result.verdict for result in report.results)
+        counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in VERDICT_STYLES if tally[verdict])
+        page.line((report.verdict.upper(), VERDICT_STYLES[report.verdict]), "  ", counts or "nothing was checked")
+    for result in report.results:
+        page.gap()
+        if len(report.results) > 1:
+            page.line(("-" * min(page.width, 80), "dim"))
+        add_result(page, result)
+    return page
+
+
+def add_result(page: Page, result: CheckResult) -> None:
+    page.line((result.verdict.upper(), VERDICT_STYLES[result.verdict]), "  ", _tally(result))
+    page.paragraph(result.path + (f" on {result.target}" if result.target else ""), style="bold")
+    if result.engine and result.engine.layout in ("engine", "plan"):
+        page.gap()
+        page.table(_side_by_side(result, result.engine))
+    for finding in result.findings:
+        page.finding(finding)
+    page.gap()
+    if result.needs_gpu and result.environment.sm is None:
+        page.paragraph(result.needs_gpu, label=("Needs    ", "bold"))
+    if result.target is None and result.engine and result.engine.plans:
+        page.paragraph(_by_runtime(result.runs_on) or "no target in the matrix", label=("Runs on  ", "bold"))
+    _not_checked(page, result)
+
+
+def _tally(result: CheckResult) -> str:
+    tally = Counter("ignored" if finding.ignored else finding.severity for finding in result.findings)
+    parts = [counted(tally[severity], severity) for severity in ("error", "warning") if tally[severity]]
+    parts += [f"{tally['ignored']} ignored"] if tally["ignored"] else []
+    if result.verdict == "unknown":
+        parts.append(f"{counted(len({skip.rule for skip in result.skipped if skip.blocking}), 'rule')} undecided")
+    elif result.verdict == "incompatible" and not tally["error"]:
+        parts.append("which --strict does not allow")
+    elif result.verdict == "compatible" and result.target is None:
+        parts.append("the files are sound; add --target to check a server")
+    return ", ".join(parts) or "no errors or warnings"
+
+
+def _distinct(values: Iterable[str | None]) -> str:
+    return " / ".join(dict.fromkeys(value for value in values if value)) or "unknown"
+
+
+def quantization_text(engine: EngineInfo) -> str:
+    if engine.role is None:
+        return "unknown"
+    weights, cache = engine.quantization.weights, engine.quantization.kv_cache
+    return (weights or f"none ({engine.dtype or 'unknown dtype'})") + (f", {cache} cache" if cache else "")
+
+
+def ranks_text(engine: EngineInfo) -> str:
+    split = [f"{name.upper()} {size}" for name, size in engine.parallelism.items() if size and size > 1]
+    return str(engine.world_size or "unknown") + (f" ({', '.join(split)})" if split else "")
+
+
+def _side_by_side(result: CheckResult, engine: EngineInfo) -> list[list[str | Span]]:
+    there = result.environment
+
+    def version(field: str, value: str | None) -> str:
+        if result.target is None:
+            return "-"
+        return (value or "unknown") + (" (inferred)" if field in there.inferred else "")
+
+    built_on = _distinct(plan.sm and f"SM {plan.sm}" for plan in engine.plans)
+    memory = next((plan.gpu_memory for plan in engine.plans if plan.gpu_memory), None)
+    gpu = "-" if there.sm is None else f"SM {there.sm}" + (f", {there.gpu}" if there.gpu != f"SM {there.sm}" else "")
+    rows = {
+        "TensorRT-LLM": (engine.builder or "unknown", version("trtllm", there.trtllm)),
+        "TensorRT": (_distinct(plan.tensorrt for plan in engine.plans), version("tensorrt", there.tensorrt)),
+        "GPU": (built_on + (f", {size_text(memory)}" if memory else ""), gpu),
+        "Ranks": (ranks_text(engine), "-" if there.gpu_count is None else counted(there.gpu_count, "GPU")),
+        "Quantization": (quantization_text(engine), "-" if there.sm is None else _support(result)),
+    }
+    table: list[list[str | Span]] = [["", ("Engine", "bold"), ("Target", "bold"), " "]]
+    for aspect, (ours, theirs) in rows.items():
+        if engine.layout == "engine" or aspect in ("TensorRT", "GPU"):
+            table.append([aspect, shorten(ours, 40), shorten(theirs, 32), _mark(result, aspect, ours, theirs)])
+    table[0].pop()
+    return table
+
+
+def _support(result: CheckResult) -> str:
+    severities = [finding.severity for finding in result.findings if finding.rule == "quantization-support"]
+    if severities:
+        return "not supported" if "error" in severities else "not listed"
+    return "unknown" if any(skip.rule == "quantization-support" for skip in result.skipped) else "supported"
+
+
+def _mark(result: CheckResult, aspect: str, ours: str, theirs: str) -> Span:
+    rules = _ASPECT_RULES[aspect]
+    if aspect == "TensorRT-LLM" and "unknown" not in (ours, theirs) and ours != theirs.split()[0]:
+        rules += ("tensorrt-version",)  # that finding stands for both
+    severities = {finding.severity for finding in result.findings if finding.rule in rules}
+    if "error" in severities:
+        return "mismatch", "bold red"
+    return ("warning", "yellow") if "warning" in severities else ("", "")
+
+
+def _by_runtime(targets: Iterable[str]) -> str:
+    parts = []
+    for runtime, group in groupby(targets, key=lambda name: name.partition(":")[0]):
+        parts.append(f"{runtime}:" + ", ".join(name.partition(":")[2] for name in group))
+    return "; ".join(parts)
+
+
+def _not_checked(page: Page, result: CheckResult) -> None:
+    for blocking, heading in ((True, "Could not be decided"), (False, "Not checked")):
+        reasons: dict[str, list[str]] = {}
+        for skip in result.skipped:
+            if skip.blocking == blocking:
+                reasons.setdefault(skip.reason, []).append(skip.rule)
+        if reasons:
+            page.gap()
+            page.line((heading, "bold yellow" if blocking else "bold"))
+        for reason, rules in reasons.items():
+            page.paragraph(
+                f"{reason}: {listing(rules, limit=20)}", indent=2, label=("- ", ""), style="" if blocking else "dim"
+            )

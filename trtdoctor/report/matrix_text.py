@@ -1,0 +1,55 @@
+"""The report of `matrix`: all releases as a table, or one with what to build with."""
+
+from trtdoctor.matrix.listing import MatrixListing, ReleaseInfo
+from trtdoctor.report.page import Page, Span
+from trtdoctor.wording import command
+
+
+def _value(release: ReleaseInfo, field: str, mark: str) -> str:
+    return (getattr(release, field) or "unknown") + (mark if field in release.inferred_fields else "")
+
+
+def table_page(listing: MatrixListing) -> Page:
+    page = Page()
+    rows: list[list[str | Span]] = [[(title, "bold") for title in ("Target", "TensorRT-LLM", "TensorRT", "CUDA")]]
+    for release in listing.releases:
+        if release.engines is False:
+            rows.append([release.target, ("loads no engines" + "*" * ("engines" in release.inferred_fields), "dim")])
+        else:
+            rows.append([release.target, *(_value(release, field, "*") for field in ("trtllm", "tensorrt", "cuda"))])
+    page.table(rows, indent=0)
+    page.gap()
+    page.paragraph(
+        "* inferred, not confirmed. `trtdoctor matrix TARGET` shows sources and what to build with.", style="dim"
+    )
+    return page
+
+
+def release_page(release: ReleaseInfo) -> Page:
+    page = Page()
+    page.line((release.target, "bold"))
+    if release.engines is not False:
+        fields = {"TensorRT-LLM": "trtllm", "TensorRT": "tensorrt", "CUDA": "cuda", "Image": "image"}
+        page.table([[(title, "dim"), _value(release, field, " (inferred)")] for title, field in fields.items()])
+    if release.note:
+        page.paragraph(release.note, indent=2)
+    if release.build_with:
+        page.gap()
+        page.line(("Build with", "bold"))
+        if "==" in release.build_with:
+            tensorrt = f"TensorRT {release.tensorrt}" if release.tensorrt else "the target's TensorRT"
+            page.paragraph(
+                f"No image has these versions. Install this, and make sure that it gets {tensorrt}:", indent=2
+            )
+            page.remedy(command("pip", "install", release.build_with))
+        else:
+            page.paragraph(
+                "This image has the same TensorRT-LLM and TensorRT. Build on the GPU that will serve.", indent=2
+            )
+            page.remedy(command("docker", "run", "--rm", "-it", "--gpus", "all", release.build_with, "bash"))
+    if release.sources:
+        page.gap()
+        page.line(("Sources", "bold"))
+        for source in release.sources:
+            page.line("  ", (source, "dim"))
+    return page

@@ -1,0 +1,133 @@
+"""What `inspect` and `check` return. Each type is the JSON that the command prints, field for field."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+Severity = Literal["error", "warning", "info"]
+Verdict = Literal["compatible", "incompatible", "unknown"]
+HardwareCompatibility = Literal["none", "ampere_plus", "same_compute_capability"]
+Layout = Literal["engine", "plan", "checkpoint", "huggingface", "nothing", "unreadable"]
+Role = Literal["llm", "encoder", "decoder", "vision"]
+PlanKind = Literal[
+    "plan", "tensorrt-rtx", "timing-cache", "old-format", "lfs-pointer", "html", "unfinished", "other", "unavailable"
+]
+
+EXIT_STATUS: dict[Verdict, int] = {"compatible": 0, "incompatible": 1, "unknown": 3}
+
+
+class Location(Struct, frozen=True):
+    file: str | None = None
+    line: int | None = None
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """One cause. In `remedy`, lines indented by four spaces are shell commands."""
+
+    rule: str
+    severity: Severity
+    message: str
+    found: str | None = None
+    expected: str | None = None
+    location: Location = Location()
+    remedy: str = ""
+    ignored: bool = False
+
+
+class Skipped(Struct, frozen=True):
+    """A rule that did not run. It is blocking when it was asked for and could not be decided."""
+
+    rule: str
+    reason: str
+    blocking: bool = False
+
+
+class PlanInfo(Struct, frozen=True, kw_only=True):
+    """One plan file. Null is unknown."""
+
+    file: str
+    kind: PlanKind
+    problem: str | None
+    size: int | None
+    complete: bool | None
+    tensorrt: str | None
+    sm: str | None
+    sm_count: int | None
+    gpu_memory: int | None
+    hardware_compatibility: HardwareCompatibility | None
+    platform: str | None
+    weights_stripped: bool | None
+    weight_streaming: bool | None
+    embedded_code: tuple[Literal["runtime", "plugins"], ...] | None
+    plugins: tuple[str, ...] | None
+
+
+class Quantization(Struct, frozen=True):
+    weights: str | None = None
+    kv_cache: str | None = None
+
+
+class EngineInfo(Struct, frozen=True, kw_only=True):
+    """One engine folder or bare plan. Null is unknown, or does not apply."""
+
+    path: str
+    layout: Layout
+    role: Role | None = None
+    builder: str | None = None
+    architecture: str | None = None
+    dtype: str | None = None
+    world_size: int | None = None
+    parallelism: dict[str, int | None] = {}
+    quantization: Quantization = Quantization()
+    limits: dict[str, int | None] = {}
+    plugins: dict[str, str | int | bool | None] = {}
+    lora_modules: tuple[str, ...] | None = None
+    speculative_decoding: str | None = None
+    plans: tuple[PlanInfo, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Inspection(Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
+    engines: tuple[EngineInfo, ...]
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    """What an engine was checked against. `inferred` names the fields that the matrix only infers."""
+
+    trtllm: str | None = None
+    tensorrt: str | None = None
+    image: str | None = None
+    inferred: tuple[str, ...] = ()
+    gpu: str | None = None
+    sm: str | None = None
+    gpu_count: int | None = None
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """One engine against one target."""
+
+    path: str
+    target: str | None
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    skipped: tuple[Skipped, ...]
+    runs_on: tuple[str, ...] = ()
+    needs_gpu: str | None = None
+    engine: EngineInfo | None = None
+    environment: Environment = Environment()
+
+
+class CheckReport(Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
+    verdict: Verdict
+    results: tuple[CheckResult, ...]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict over several results. Nothing checked is no pass."""
+    seen = set(verdicts)
+    if "incompatible" in seen:
+        return "incompatible"
+    return "compatible" if seen == {"compatible"} else "unknown"

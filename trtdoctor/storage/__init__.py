@@ -1,0 +1,1 @@
+"""Lists folders and reads ranges of files. Nothing above this layer touches a file system to read an engine."""

@@ -1,0 +1,45 @@
+"""What a place that holds files must offer."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from trtdoctor.errors import TrtdoctorError
+
+EntryKind = Literal["file", "directory", "missing", "dangling", "special", "unreadable"]
+
+
+class StorageError(TrtdoctorError):
+    """The storage refused or did not answer. The text is the reason alone, such as "permission denied"."""
+
+
+class Entry(Struct, frozen=True):
+    """What a path leads to, links followed."""
+
+    path: str  # as the user or the server names it
+    kind: EntryKind
+    real: str  # where the backend finds it
+    size: int = 0
+    link: str | None = None  # for a dangling link, where it points
+    reason: str | None = None  # why it is dangling, special or unreadable
+
+    @property
+    def name(self) -> str:
+        return self.path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+class Backend(Protocol):
+    def stat(self, path: str) -> Entry:
+        """Never raises: a failure is an entry of kind "unreadable"."""
+
+    def link_target(self, path: str) -> str | None:
+        """Where the path points, if it is a link."""
+
+    def canonical(self, path: str) -> str:
+        """One name for every path that leads to the same place."""
+
+    def children(self, path: str) -> dict[str, bool]:
+        """The names in a folder, each with whether it may be a folder itself. Raises StorageError."""
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        """Fewer bytes only at the end of the file. Raises StorageError."""

@@ -1,0 +1,38 @@
+"""Finds what a mistyped path was meant to be."""
+
+import posixpath
+
+from trtdoctor.storage.backend import StorageError
+from trtdoctor.storage.view import Storage, join
+from trtdoctor.wording import nearest
+
+
+def _names_in(storage: Storage, folder: str) -> list[str]:
+    entry = storage.stat(folder or ".")
+    try:
+        return sorted(storage.children(entry)) if entry.kind == "directory" else []
+    except StorageError:
+        return []
+
+
+def in_other_case(storage: Storage, path: str) -> str | None:
+    """The path as it is spelled on disk, if it exists and differs in letter case alone.
+
+    It compares names, because macOS and Windows open the wrong spelling where a Linux server will not.
+    """
+    spelled = "/" if path.startswith("/") else ""
+    changed = False
+    for part in filter(None, path.split("/")):
+        names = _names_in(storage, spelled) if part not in (".", "..") else [part]
+        if part not in names and (alike := [name for name in names if name.casefold() == part.casefold()]):
+            part, changed = alike[0], True
+        spelled = join(spelled, part)
+    return spelled if changed and storage.stat(spelled).kind != "missing" else None
+
+
+def near_paths(storage: Storage, path: str) -> list[str]:
+    """Existing paths that differ from this one in letter case, or a little in the last name."""
+    if spelled := in_other_case(storage, path):
+        return [spelled]
+    folder, name = posixpath.split(path.rstrip("/"))
+    return [join(folder, near) for near in nearest(name, _names_in(storage, folder), cutoff=0.7) if near != name]
