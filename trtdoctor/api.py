@@ -29,13 +29,13 @@ def inspect(
 
     The keywords are the flags of `trtdoctor inspect`. Raises UsageError for a path that does not exist.
     """
-    from trtdoctor.checking import open_storage, run_inspect
+    from trtdoctor.checking.run import open_storage, run_inspect
 
     return run_inspect(_strings(path), open_storage(_pairs(mount)), plugins)
 
 
 def check(
-    path: Paths,
+    path: Paths = (),
     *,
     target: str | Iterable[str] | None = None,
     gpu: str | None = None,
@@ -48,13 +48,19 @@ def check(
     strict: bool = False,
     ignore: str | Iterable[str] | None = None,
     plugins: bool = False,
+    deployment: Paths | None = None,
+    command: Iterable[str] | None = None,
+    load: bool = False,
+    trust_plans: bool = False,
+    load_timeout: float | None = None,
 ) -> CheckReport:
     """Says whether the engines at or below one or more paths will load on each target.
 
     The keywords are the flags of `trtdoctor check`; `set` and `mount` also take mappings.
     Raises UsageError where the command exits with 2.
     """
-    from trtdoctor.checking import Request, run_check
+    from trtdoctor.checking.request import Request
+    from trtdoctor.checking.run import run_check
     from trtdoctor.deployment.flags import Flags
     from trtdoctor.deployment.settings import split_assignment
 
@@ -74,5 +80,10 @@ def check(
         strict=strict,
         ignore=_strings(ignore),
         scan_plugins=plugins,
+        deployment_files=_strings(deployment),
+        server_command=_strings(command),
+        load=load,
+        trust_plans=trust_plans,
+        load_timeout=load_timeout,
     )
     return run_check(request)

@@ -33,6 +33,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     location: Location = Location()
     remedy: str = ""
     ignored: bool = False
+    ignored_reason: str | None = None
 
 
 class Skipped(Struct, frozen=True):
@@ -117,6 +118,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     needs_gpu: str | None = None
     engine: EngineInfo | None = None
     environment: Environment = Environment()
+    deployment: Location | None = None  # where a deployment file declares this server
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from trtdoctor.results import EXIT_STATUS
 
 
 def check(
+    context: typer.Context,
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them.")
     ] = None,
@@ -32,6 +33,17 @@ def check(
         list[str] | None, typer.Option(metavar="RULE", help="List a rule's findings without counting them.")
     ] = None,
     plugins: PluginsOption = False,
+    deployment: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="A script, Compose file, manifest, model repository or pin to read the server from."
+        ),
+    ] = None,
+    load: Annotated[bool, typer.Option("--load", help="Also load the engine with the installed runtime.")] = False,
+    trust_plans: Annotated[
+        bool, typer.Option("--trust-plans", help="Let --load run code that a plan carries.")
+    ] = False,
+    load_timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="The time limit of --load.")] = None,
     output_format: FormatOption = Format.text,
 ) -> None:
     """Say whether an engine will load on a target, and why not.
@@ -51,6 +63,11 @@ def check(
         strict=strict,
         ignore=ignore,
         plugins=plugins,
+        deployment=deployment,
+        command=context.obj,
+        load=load,
+        trust_plans=trust_plans,
+        load_timeout=load_timeout,
     )
     if output_format is Format.json:
         print_json(report)

@@ -12,7 +12,7 @@ from trtdoctor.errors import TrtdoctorError, UsageError
 from trtdoctor.wording import printable
 
 # Each is a function in the module of the same name.
-COMMANDS = ("check", "inspect", "matrix")
+COMMANDS = ("check", "inspect", "matrix", "explain", "fix", "rebuild", "translate", "launch")
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,9 +48,11 @@ def _application(arguments: list[str]) -> typer.Typer:
 def run(arguments: list[str]) -> int:
     own = arguments.index("--") if "--" in arguments else len(arguments)
     debug = "--debug" in arguments[:own]
-    arguments = [word for word in arguments[:own] if word != "--debug"] + arguments[own:]
+    arguments, rest = [word for word in arguments[:own] if word != "--debug"], arguments[own:]
+    # For check, what follows `--` is a server's command line and no PATH; it arrives as the context's object.
+    arguments, server_command = (arguments, rest[1:]) if arguments[:1] == ["check"] else (arguments + rest, [])
     try:
-        _application(arguments)(arguments, prog_name="trtdoctor")
+        _application(arguments)(arguments, prog_name="trtdoctor", obj=server_command)
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 0
     except TrtdoctorError as error:

@@ -9,11 +9,13 @@ from trtdoctor.deployment.settings import Setting
 from trtdoctor.engine.tokenizer import Tokenizer
 from trtdoctor.matrix.catalog import Target
 from trtdoctor.matrix.gpus import Gpu
+from trtdoctor.results import Location
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
     """None is "not asked"."""
 
+    origin: Location | None = None  # where a deployment file declares it
     target: Target | None = None
     runtime: Runtime | None = None
     gpu: Gpu | None = None

@@ -31,6 +31,7 @@ RULES = {
     "quantization-support": "The GPU lacks the engine's quantization or dtype",
     "platform": "The plan was built on another operating system or processor",
     "driver-version": "The driver is older than the target's CUDA",
+    "memory": "The engine does not fit the GPU's memory",
     "generation-config": "generation_config.json is missing or refused",
     "eos-token": "Generation would not stop at the end of a text",
     "tokenizer-path": "The tokenizer is neither a folder nor a model on the Hub",
@@ -42,6 +43,11 @@ RULES = {
     "batch-size": "The batch size is above the engine's",
     "sequence-length": "A token limit is above the engine's",
     "engine-path": "The path is not the folder that a server must be given",
+    "world-size": "The server starts another number of ranks than the engine has",
+    "triton-config": "Triton refuses the model repository",
+    "entrypoint": "The container's command does not start the server",
+    "build-option": "The builder does not take an option, or the target cannot serve its result",
+    "build-input": "A build lacks what it needs, or is given the wrong weights",
 }
 
 

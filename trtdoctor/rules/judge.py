@@ -63,8 +63,10 @@ def settle(
     return verdict, tuple(findings), skipped
 
 
-def judge(case: Case, strict: bool = False, ignore: Collection[str] = ()) -> CheckResult:
-    verdict, findings, skipped = settle(outcomes(case), strict, ignore)
+def judge(
+    case: Case, strict: bool = False, ignore: Collection[str] = (), extra: Iterable[Finding | Skipped] = ()
+) -> CheckResult:
+    verdict, findings, skipped = settle((*extra, *outcomes(case)), strict, ignore)
     target, gpu = case.deployment.target, case.deployment.gpu
     return CheckResult(
         path=case.engine.path,
@@ -75,6 +77,7 @@ def judge(case: Case, strict: bool = False, ignore: Collection[str] = ()) -> Che
         runs_on=versions.runs_on(case),
         needs_gpu=hardware.needs_gpu(case),
         engine=summarise(case.engine),
+        deployment=case.deployment.origin,
         environment=Environment(
             trtllm=target.trtllm if target else None,
             tensorrt=target.tensorrt if target else None,

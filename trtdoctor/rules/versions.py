@@ -192,7 +192,8 @@ def known_issues(case: Case) -> Outcomes:
     target, server, config = case.deployment.target, case.server, case.engine.config
     if target is None or server is None:
         return
-    if target.row and not target.row.entrypoint:
+    # With a deployment file, the rule `entrypoint` sees whether the command works around it.
+    if target.row and not target.row.entrypoint and case.deployment.origin is None:
         inferred = " (inferred from its build)" if "entrypoint" in target.inferred else ""
         message = (
             f"The image of {target.name} has no TGI entrypoint{inferred}, so the documented docker run command "

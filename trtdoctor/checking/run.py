@@ -1,10 +1,10 @@
-"""Joins the layers for `inspect` and `check`: storage, facts, rules, results."""
+"""Runs `inspect` and `check` over every engine that was asked for."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct
-
-from trtdoctor.deployment.flags import Flags, from_flags
+from trtdoctor.checking.one import check_case
+from trtdoctor.checking.request import Request
+from trtdoctor.deployment.flags import from_flags
 from trtdoctor.engine.directory import Engine
 from trtdoctor.engine.discovery import find_engines
 from trtdoctor.engine.summary import summarise
@@ -13,21 +13,8 @@ from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.results import CheckReport, Inspection, worst
 from trtdoctor.rules.case import Case
 from trtdoctor.rules.catalog import known_rules
-from trtdoctor.rules.judge import judge
 from trtdoctor.storage.mounts import parse_mount
 from trtdoctor.storage.view import Storage
-
-
-class Request(Struct, frozen=True, kw_only=True):
-    """One check, as the user asked for it."""
-
-    paths: tuple[str, ...] = ()
-    flags: Flags = Flags()
-    mounts: tuple[str, ...] = ()
-    matrix_files: tuple[str, ...] = ()
-    strict: bool = False
-    ignore: tuple[str, ...] = ()
-    scan_plugins: bool = False
 
 
 def open_storage(mounts: Iterable[str]) -> Storage:
@@ -53,12 +40,17 @@ def run_inspect(paths: Sequence[str], storage: Storage, scan_plugins: bool) -> I
 
 
 def run_check(request: Request) -> CheckReport:
-    ignore = known_rules(request.ignore)
+    known_rules(request.ignore)
     storage, matrix = open_storage(request.mounts), Matrix(request.matrix_files)
-    deployments = from_flags(request.flags, storage, matrix)
-    results = tuple(
-        judge(Case(engine, deployment, matrix), request.strict, ignore)
-        for engine in engines_at(request.paths, storage, request.scan_plugins)
-        for deployment in deployments
-    )
+    if request.deployment_files or request.server_command:
+        from trtdoctor.checking.deployments import check_deployments
+
+        results = tuple(check_deployments(request, storage, matrix))
+    else:
+        deployments = from_flags(request.flags, storage, matrix)
+        results = tuple(
+            check_case(Case(engine, deployment, matrix), request)
+            for engine in engines_at(request.paths, storage, request.scan_plugins)
+            for deployment in deployments
+        )
     return CheckReport(verdict=worst(result.verdict for result in results), results=results)

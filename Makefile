@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint wheel-check benchmark
+
+$(READY): pyproject.toml $(wildcard tests/requirements/*.txt)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[remote]' $(addprefix -r ,$(wildcard tests/requirements/*.txt))
+	touch $@
+
+$(BIN)/trtdoctor:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+
+demo: $(BIN)/trtdoctor
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
+
+test: $(READY)
+	$(BIN)/python -m pytest -n auto
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel-check: $(READY)
+	sh scripts/check_wheel.sh "$(CURDIR)/$(BIN)/python"
+
+benchmark: $(READY)
+	for script in benchmarks/[a-z]*.py; do $(BIN)/python "$$script" || exit; done

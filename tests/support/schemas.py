@@ -1,0 +1,32 @@
+"""Holds the JSON Schemas that ship with the package to the types that the commands print.
+
+After changing such a type, run the tests once with UPDATE_SCHEMAS=1.
+"""
+
+import json
+import os
+
+import jsonschema
+import msgspec
+
+from tests.support.reports import ROOT
+
+SCHEMAS = ROOT / "trtdoctor/schemas"
+
+
+def assert_schema_is_current(name, output_type):
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(output_type)}
+    for definition in schema["$defs"].values():
+        if "properties" in definition:
+            # Every field is always printed, default or not.
+            definition["required"] = list(definition["properties"])
+            for field in definition["properties"].values():
+                field.pop("default", None)
+    path = SCHEMAS / f"{name}.schema.json"
+    if os.environ.get("UPDATE_SCHEMAS"):
+        path.write_text(json.dumps(schema, indent=1) + "\n")
+    assert json.loads(path.read_text()) == schema, "run the tests with UPDATE_SCHEMAS=1"
+
+
+def assert_valid(name, document):
+    jsonschema.validate(document, json.loads((SCHEMAS / f"{name}.schema.json").read_text()))

@@ -1,0 +1,1 @@
+"""Joins the layers for `inspect` and `check`: storage, facts, rules, results."""

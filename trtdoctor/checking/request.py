@@ -1,0 +1,23 @@
+"""One check, as the user asked for it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from trtdoctor.deployment.flags import Flags
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    paths: tuple[str, ...] = ()
+    flags: Flags = Flags()
+    mounts: tuple[str, ...] = ()
+    matrix_files: tuple[str, ...] = ()
+    strict: bool = False
+    ignore: tuple[str, ...] = ()
+    scan_plugins: bool = False
+    deployment_files: tuple[str, ...] = ()  # "-" is standard input
+    server_command: tuple[str, ...] = ()
+    images: Mapping[str, str] = {}  # a glob over image references, and the target that such an image is
+    load: bool = False
+    trust_plans: bool = False
+    load_timeout: float | None = None
