@@ -5,7 +5,10 @@ import pytest
 from tests.support.reports import ROOT
 
 # Each layer may import those before it.
-LAYERS = ["errors", "wording", "results", "storage", "engine", "matrix", "deployment", "rules", "logs", "loading", "checking", "api", "repair", "rebuild", "launch", "report", "cli", "__init__", "__main__"]
+LAYERS = [
+    *("errors", "wording", "results", "storage", "engine", "matrix", "deployment", "rules", "logs", "loading"),
+    *("checking", "api", "repair", "rebuild", "launch", "report", "cli", "__init__", "__main__"),
+]
 SOURCES = sorted((ROOT / "trtdoctor").rglob("*.py"))
 
 

@@ -1,5 +1,6 @@
 """The program's entry: lists the commands, and turns exceptions into exit statuses."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -72,4 +73,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # A check is mostly imports. Sweeping those for cycles, during the run and again at exit, is a sixth of its time.
+    gc.set_threshold(50_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

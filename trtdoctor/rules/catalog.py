@@ -46,6 +46,7 @@ RULES = {
     "world-size": "The server starts another number of ranks than the engine has",
     "triton-config": "Triton refuses the model repository",
     "entrypoint": "The container's command does not start the server",
+    "load": "The installed runtime did not load the engine, or --load could not ask it",
     "build-option": "The builder does not take an option, or the target cannot serve its result",
     "build-input": "A build lacks what it needs, or is given the wrong weights",
 }

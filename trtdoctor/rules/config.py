@@ -8,7 +8,7 @@ from trtdoctor.deployment.runtimes import Runtime
 from trtdoctor.engine.config import MAX_WORLD_SIZE, EngineConfig, config_kind, positive
 from trtdoctor.engine.jsonfile import QUIRK_NAMES, JsonFile, Quirk, json_type
 from trtdoctor.engine.summary import unavailable
-from trtdoctor.matrix.versions import minor
+from trtdoctor.matrix.versions import parse
 from trtdoctor.results import Finding, Location
 from trtdoctor.rules import remedies
 from trtdoctor.rules.case import Case, Outcomes, finding, undecided
@@ -66,7 +66,7 @@ _RECURRENT_KEYS = (
     Key("pretrained_config.rnn_conv_dim_size", first=(0, 12)),
 )
 # These have defaults, but the wrong type still throws.
-_TYPED_LIMITS = ("max_batch_size", "max_beam_width", "max_input_len")
+_TYPED_LIMITS = ("max_batch_size", "max_beam_width", "max_input_len", "max_seq_len")
 
 
 def config_file(case: Case) -> Outcomes:
@@ -124,13 +124,19 @@ def config_schema(case: Case, versions_differ: bool) -> Outcomes:
         message += " It has neither build_config nor builder_config; a copy from the model may have overwritten it."
         yield finding("config-schema", "error", file.file.path, message, _RESTORE, owner, "an engine's config")
         return
-    faults = _faults(case, config, file.content, None if versions_differ else case.line or minor(config.builder))
+    faults = _faults(case, config, file.content, None if versions_differ else _settled_line(case))
     if case.server and case.server.needs_versioned_config and config.legacy and not versions_differ:
         faults.insert(0, ("builder_config", f"it is in the legacy schema, which {case.server.title} does not read"))
     if faults:
         message = f"The runtime cannot load config.json: {listing([text for _, text in faults])}."
         advice = remedies.either(remedy("Restore the config.json that the build wrote."), remedies.rebuild(case))
         yield finding("config-schema", "error", case.in_config(faults[0][0]), message, advice, faults[0][1])
+
+
+def _settled_line(case: Case) -> tuple[int, int] | None:
+    """Keys changed in the middle of a release's dev builds, so those are held only to the keys that all need."""
+    version = parse(case.deployment.target.trtllm) if case.deployment.target else None
+    return None if version is None or version.is_devrelease else case.line
 
 
 def _required(case: Case, config: EngineConfig) -> list[Key]:
@@ -193,9 +199,9 @@ def _value_faults(config: EngineConfig, line: tuple[int, int] | None) -> list[tu
     if config.role == "vision":
         return []
     faults = []
-    for name in (*_TYPED_LIMITS, "max_seq_len"):
+    for name in _TYPED_LIMITS:
         value = config.build.get(name, 0)
-        if json_type(value) != "a number" and value is not None:
+        if json_type(value) != "a number":
             faults.append((name, f"{name} is {json_type(value)}, not a number"))
     if config.dtype and config.dtype not in _DTYPES:
         faults.append(("dtype", f"the dtype {shorten(config.dtype)!r} is not {listing(_DTYPES, 'or')}"))

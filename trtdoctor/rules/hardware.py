@@ -184,6 +184,12 @@ def _hosts(case: Case, plan: Plan) -> set[str]:
     return hosts & allowed or allowed
 
 
+def _writers(case: Case, plan: Plan, tag: str) -> set[str]:
+    """Jetson's GPUs have compute capabilities of their own, which settles what the tag leaves open."""
+    built_on = {row.platform for row in case.matrix.gpus.values() if plan.device and row.sm == plan.device.sm}
+    return {"jetson"} if tag == "jetson" and built_on == {"jetson"} else _WRITERS[tag]
+
+
 def platform(case: Case) -> Outcomes:
     deployment, plans = case.deployment, case.engine.readable_plans
     if not plans:
@@ -193,7 +199,7 @@ def platform(case: Case) -> Outcomes:
         yield from not_asked("no --target was given", "platform")
     elif plan.platform is None:
         yield from not_asked("the plan does not record its platform, as none before TensorRT 10 does", "platform")
-    elif not (hosts := _hosts(case, plan)) & _WRITERS[plan.platform]:
+    elif not (hosts := _hosts(case, plan)) & _writers(case, plan, plan.platform):
         built, wanted = _PLATFORM_NAMES[plan.platform], listing([_PLATFORM_NAMES[host] for host in sorted(hosts)], "or")
         message = (
             f"The plan was built on {built}, but will be served on {wanted}. A plan loads only on its own platform."

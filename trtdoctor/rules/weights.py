@@ -25,7 +25,7 @@ def weights(case: Case) -> Outcomes:
         else:
             message = f"config.json lists a LoRA adapter, but {fault}{others}"
         # Only the Python runtime loads the listed adapters at start; other servers get them with each request.
-        is_fatal = purpose == "managed" or case.server is None or case.server.parses_in_python
+        is_fatal = purpose == "managed" or (case.server is not None and case.server.parses_in_python)
         advice = "Copy the whole folder that the build wrote, not the plans alone."
         yield finding("weights-missing", "error" if is_fatal else "warning", first.file.path, message, advice)
 
