@@ -13,6 +13,7 @@ Role = Literal["llm", "encoder", "decoder", "vision"]
 PlanKind = Literal[
     "plan", "tensorrt-rtx", "timing-cache", "old-format", "lfs-pointer", "html", "unfinished", "other", "unavailable"
 ]
+LoadOutcome = Literal["generated", "deserialized", "failed", "inconclusive", "not-tried"]
 
 EXIT_STATUS: dict[Verdict, int] = {"compatible": 0, "incompatible": 1, "unknown": 3}
 
@@ -106,6 +107,31 @@ class Environment(Struct, frozen=True, kw_only=True):
     gpu_count: int | None = None
 
 
+class MemoryEstimate(Struct, frozen=True, kw_only=True):
+    """The memory of one GPU, in bytes. `other_bytes` is an estimate, and so are the figures that follow from it."""
+
+    gpu_bytes: int
+    weights_bytes: int
+    other_bytes: int
+    cache_bytes: int | None = None
+    cache_bytes_per_token: int | None = None
+    cache_fraction: float | None = None
+    tokens: int | None = None
+    sequence_tokens: int | None = None  # of one full-length sequence: all its beams, in whole blocks
+    sequences: int | None = None
+
+
+class Load(Struct, frozen=True, kw_only=True):
+    """What --load did. `confirmed` names the predicted errors that the runtime also gave."""
+
+    outcome: LoadOutcome
+    detail: str
+    runtime: str | None = None
+    plans_loaded: int = 0
+    tokens: tuple[int, ...] | None = None
+    confirmed: tuple[str, ...] = ()
+
+
 class CheckResult(Struct, frozen=True, kw_only=True):
     """One engine against one target."""
 
@@ -119,6 +145,9 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     engine: EngineInfo | None = None
     environment: Environment = Environment()
     deployment: Location | None = None  # where a deployment file declares this server
+    memory: MemoryEstimate | None = None
+    evidence: Literal["predicted", "loaded"] = "predicted"  # "loaded" only when the runtime took every plan
+    load: Load | None = None
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
