@@ -1,0 +1,1 @@
+"""`check --load`: asks the installed runtime, in a process of its own."""
