@@ -10,8 +10,8 @@ from trtdoctor.engine.jsonfile import JsonFile, read_json
 from trtdoctor.engine.plan import Plan, read_plan
 from trtdoctor.engine.weights import WeightsFile, read_weights
 from trtdoctor.results import Layout
-from trtdoctor.storage.backend import Entry
-from trtdoctor.storage.view import Storage, join
+from trtdoctor.storage.backend import Entry, is_remote
+from trtdoctor.storage.view import Storage, each, join
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 PLAN_SUFFIXES = (".engine", ".plan", ".trt")
@@ -38,6 +38,13 @@ class Engine(Struct, kw_only=True):
         return [plan for plan in self.plans if plan.kind == "plan" and plan.version and not plan.damage]
 
     @property
+    def unanswered(self) -> bool:
+        """Whether remote storage refused or failed to give a part of it."""
+        parts = (self.config_file, *self.plans)
+        entries = (self.entry, *(part.file for part in parts if part))
+        return any(entry and entry.kind == "unreadable" and is_remote(entry.real) for entry in entries)
+
+    @property
     def world_size(self) -> int | None:
         return self.config.world_size if self.config else 1 if self.layout == "plan" else None
 
@@ -51,6 +58,14 @@ def read_engine(storage: Storage, path: str, names: Collection[str], config_file
     config = read_config(config_file.content) if config_file.content is not None else None
     present = sorted((name for name in names if name.endswith(PLAN_SUFFIXES)), key=lambda n: (rank_of(n) or 0, n))
     wanted = _plan_names(config, present)
+    folder = storage.stat(path)
+    remote = is_remote(folder.real)
+    if remote and not storage.lists_all(folder):
+        names = _with_those_that_exist(storage, path, names, [GENERATION_CONFIG, *wanted])
+
+    def plan_named(name: str) -> Plan:
+        return read_plan(storage, stat_listed(storage, path, name, names))
+
     return Engine(
         path=path,
         layout="engine",
@@ -58,7 +73,7 @@ def read_engine(storage: Storage, path: str, names: Collection[str], config_file
         config_file=config_file,
         config=config,
         generation_file=read_json(storage, stat_listed(storage, path, GENERATION_CONFIG, names)),
-        plans=tuple(read_plan(storage, stat_listed(storage, path, name, names)) for name in wanted),
+        plans=tuple(each(plan_named, wanted, at_once=remote)),
         unused_plans=tuple(name for name in present if name not in wanted),
         weights=read_weights(storage, path, config) if config else (),
     )
@@ -68,6 +83,12 @@ def stat_listed(storage: Storage, folder: str, name: str, names: Collection[str]
     """Trusts the listing, which also keeps letter case exact on file systems that ignore it."""
     path = join(folder, name)
     return storage.stat(path) if name in names else Entry(path, "missing", path)
+
+
+def _with_those_that_exist(storage: Storage, folder: str, names: Collection[str], wanted: list[str]) -> set[str]:
+    """For a folder that cannot be listed, where each name has to be asked for."""
+    entries = each(storage.stat, [join(folder, name) for name in wanted], at_once=True)
+    return {*names, *(entry.name for entry in entries if entry.kind != "missing")}
 
 
 def _plan_names(config: EngineConfig | None, present: list[str]) -> list[str]:

@@ -2,30 +2,32 @@
 
 import posixpath
 from collections.abc import Iterator
+from typing import Any
 
 from trtdoctor.engine.config import config_kind
 from trtdoctor.engine.directory import CONFIG, PLAN_SUFFIXES, Engine, rank_of, read_engine, stat_listed
 from trtdoctor.engine.jsonfile import read_json
 from trtdoctor.engine.plan import read_plan
 from trtdoctor.errors import UsageError
-from trtdoctor.storage.backend import Entry, StorageError
+from trtdoctor.storage.backend import Entry, StorageError, is_remote
 from trtdoctor.storage.spelling import near_paths
-from trtdoctor.storage.view import Storage, join
+from trtdoctor.storage.view import Storage, each, join
 from trtdoctor.wording import listing
 
 MAX_DEPTH = 32
+_REMOTE_FOLDERS_AT_ONCE = 32
 _NEVER_ENGINES = ("node_modules", "site-packages", "__pycache__", "lost+found")
 _PARTS_OF_ONE_MODEL = ("encoder", "decoder", "llm", "vision", "audio")
 
 
 def find_engines(storage: Storage, path: str) -> Iterator[Engine]:
     """Yields at least one result. Raises UsageError for a path that does not exist."""
+    path = storage.public(path)
     root = storage.stat(path)
     if root.kind == "missing":
         near = near_paths(storage, path)
-        raise UsageError(
-            f"{path or repr(path)} does not exist." + (f" Did you mean {listing(near, 'or')}?" if near else "")
-        )
+        hint = f" Did you mean {listing(near, 'or')}?" if near else ""
+        raise UsageError(f"{path or repr(path)} does not exist{f': {root.reason}' if root.reason else ''}.{hint}")
     if root.kind == "file" and root.name == CONFIG:
         root = storage.stat(posixpath.dirname(path) or ".")
     if root.kind == "unreadable":
@@ -73,49 +75,85 @@ def _is_only_a_broken_config(engine: Engine) -> bool:
 
 
 def _walk(storage: Storage, folder: Entry, depth: int, visited: set[str]) -> Iterator[Engine]:
+    if is_remote(folder.real):
+        yield from _walk_remotely(storage, folder, depth)
+        return
+    engines, subfolders = _visit(storage, folder, depth)
+    yield from engines
+    if subfolders and depth == 0:
+        visited.add(storage.identity(folder))
+    for child in subfolders:
+        if (identity := storage.identity(child)) not in visited:
+            visited.add(identity)
+            yield from _walk(storage, child, depth + 1, visited)
+
+
+def _walk_remotely(storage: Storage, root: Entry, depth: int) -> Iterator[Engine]:
+    """Visits many folders at once, and still yields in the order of their names."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(_REMOTE_FOLDERS_AT_ONCE)
+
+    def visit(folder: Entry, depth: int) -> tuple[list[Engine], list[Future[Any]]]:
+        engines, subfolders = _visit(storage, folder, depth)
+        return engines, [pool.submit(visit, child, depth + 1) for child in subfolders]
+
+    try:
+        waiting = [pool.submit(visit, root, depth)]
+        while waiting:
+            engines, below = waiting.pop().result()
+            yield from engines
+            waiting += reversed(below)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _visit(storage: Storage, folder: Entry, depth: int) -> tuple[list[Engine], list[Entry]]:
+    """What a folder holds, and the subfolders to search."""
     try:
         if depth > MAX_DEPTH:
             raise StorageError(f"it lies more than {MAX_DEPTH} folders deep")
         children = storage.children(folder)
     except StorageError as error:
         entry = Entry(folder.path, "unreadable", folder.real, reason=str(error))
-        yield Engine(path=folder.path, layout="unreadable", entry=entry)
-        return
-    contents = list(_contents(storage, folder.path, children, is_root=depth == 0))
-    yield from contents
-    subfolders = [name for name in sorted(children) if children[name] and not _is_passed_over(name)]
-    if any(engine.config and any(plan.file.kind != "missing" for plan in engine.plans) for engine in contents):
-        # What else lies inside an engine's folder, such as a backup, is nothing that a server opens.
-        subfolders = [name for name in subfolders if name in _PARTS_OF_ONE_MODEL]
-    if subfolders and depth == 0:
-        visited.add(storage.identity(folder))
-    for name in subfolders:
-        child = storage.stat(join(folder.path, name))
-        if child.kind == "directory" and (identity := storage.identity(child)) not in visited:
-            visited.add(identity)
-            yield from _walk(storage, child, depth + 1, visited)
-        elif child.kind == "unreadable" or (child.kind == "dangling" and "." not in name):
-            yield Engine(path=child.path, layout="unreadable", entry=child)
+        return [Engine(path=folder.path, layout="unreadable", entry=entry)], []
+    engines = list(_contents(storage, folder, children, is_root=depth == 0))
+    names = [name for name in sorted(children) if children[name] and not _is_passed_over(name)]
+    if depth == 0 and any(one.config and any(plan.file.kind != "missing" for plan in one.plans) for one in engines):
+        # This engine was asked for. What else lies in its folder, such as a backup, is nothing that a server opens.
+        names = [name for name in names if name in _PARTS_OF_ONE_MODEL]
+    entries = [storage.stat(join(folder.path, name)) for name in names]
+    engines += [Engine(path=entry.path, layout="unreadable", entry=entry) for entry in entries if _may_hide(entry)]
+    return engines, [entry for entry in entries if entry.kind == "directory"]
 
 
 def _is_passed_over(name: str) -> bool:
-    return name.startswith(".") or name in _NEVER_ENGINES or name.endswith((".json", ".engine"))
+    return name.startswith(".") or name in _NEVER_ENGINES
 
 
-def _contents(storage: Storage, path: str, children: dict[str, bool], is_root: bool) -> Iterator[Engine]:
+def _may_hide(entry: Entry) -> bool:
+    """Whether this may be a folder of engines that cannot be entered."""
+    if entry.kind == "unreadable":
+        return not entry.name.endswith((".json", *PLAN_SUFFIXES))
+    # A dot followed by digits is a version, as in llama-3.2, and no file's extension.
+    return entry.kind == "dangling" and not posixpath.splitext(entry.name)[1][1:2].isalpha()
+
+
+def _contents(storage: Storage, folder: Entry, children: dict[str, bool], is_root: bool) -> Iterator[Engine]:
     """What this folder holds itself."""
+    path = folder.path
     config_file = read_json(storage, stat_listed(storage, path, CONFIG, children))
     kind = config_kind(config_file.content) if config_file.content is not None else None
     has_ranks = any(rank_of(name) is not None for name in children)
-    plans = [
-        storage.stat(join(path, name)) for name in sorted(children) if name.endswith(PLAN_SUFFIXES) and not has_ranks
-    ]
-    plans = [plan for plan in plans if plan.kind != "directory"]
+    paths = [join(path, name) for name in sorted(children) if name.endswith(PLAN_SUFFIXES) and not has_ranks]
+    plans = [plan for plan in each(storage.stat, paths, is_remote(folder.real)) if plan.kind != "directory"]
     is_broken = kind is None and config_file.file.kind != "missing"
+    if has_ranks and not storage.lists_all(folder):
+        config_file = read_json(storage, storage.stat(join(path, CONFIG)))  # a refusal is not "missing"
     if kind in ("versioned", "legacy") or has_ranks or is_broken:
         yield read_engine(storage, path, children, config_file)
     elif plans:
-        yield from (_bare_plan(storage, plan) for plan in plans)
+        yield from each(lambda plan: _bare_plan(storage, plan), plans, is_remote(folder.real))
     elif kind == "checkpoint" or kind == "huggingface":
         yield Engine(path=path, layout=kind, names=tuple(sorted(children)), config_file=config_file)
     elif is_root:

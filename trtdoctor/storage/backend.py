@@ -1,5 +1,6 @@
 """What a place that holds files must offer."""
 
+import re
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -7,6 +8,21 @@ from msgspec import Struct
 from trtdoctor.errors import TrtdoctorError
 
 EntryKind = Literal["file", "directory", "missing", "dangling", "special", "unreadable"]
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path and re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
+
+
+def without_secrets(text: str) -> str:
+    """Any text, with the login and the query cut out of each URL in it."""
+    if "://" not in text:
+        return text
+    # Outside HTTP, a name before the @ is an Azure container or a Hub model, and only one with a password is a login.
+    text = re.sub(r"(?i)(https?://)[^/\s?#]*@|(://)[^/\s:@]*:[^/\s]*@", r"\1\2", text)
+    # An AWS secret key may hold slashes.
+    text = re.sub(r"(://)[^/\s:@]+:(?!\d+/|//)[^\s@]{1,200}@", r"\1", text)
+    return re.sub(r"""(://[^\s?]{0,2048})\?[^\s'"]*[^\s'".,;:)]""", r"\1", text)
 
 
 class StorageError(TrtdoctorError):
@@ -21,7 +37,7 @@ class Entry(Struct, frozen=True):
     real: str  # where the backend finds it
     size: int = 0
     link: str | None = None  # for a dangling link, where it points
-    reason: str | None = None  # why it is dangling, special or unreadable
+    reason: str | None = None  # why it is dangling, special or unreadable, and at times why missing
 
     @property
     def name(self) -> str:

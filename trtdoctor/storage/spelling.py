@@ -2,7 +2,7 @@
 
 import posixpath
 
-from trtdoctor.storage.backend import StorageError
+from trtdoctor.storage.backend import StorageError, is_remote
 from trtdoctor.storage.view import Storage, join
 from trtdoctor.wording import nearest
 
@@ -21,8 +21,15 @@ def in_other_case(storage: Storage, path: str) -> str | None:
     It compares names, because macOS and Windows open the wrong spelling where a Linux server will not.
     """
     spelled = "/" if path.startswith("/") else ""
+    parts = path.split("/")
+    if is_remote(path):
+        # Remote names are exact, so listings are worth their requests only for a path that is not there.
+        if (entry := storage.stat(path)).kind != "missing":
+            return None
+        parts = entry.path.split("/")
+        spelled, parts = "/".join(parts[:3]), parts[3:]
     changed = False
-    for part in filter(None, path.split("/")):
+    for part in filter(None, parts):
         names = _names_in(storage, spelled) if part not in (".", "..") else [part]
         if part not in names and (alike := [name for name in names if name.casefold() == part.casefold()]):
             part, changed = alike[0], True
@@ -34,5 +41,7 @@ def near_paths(storage: Storage, path: str) -> list[str]:
     """Existing paths that differ from this one in letter case, or a little in the last name."""
     if spelled := in_other_case(storage, path):
         return [spelled]
-    folder, name = posixpath.split(path.rstrip("/"))
+    folder, name = posixpath.split(storage.public(path).rstrip("/"))
+    if is_remote(path) and not is_remote(folder):
+        return []
     return [join(folder, near) for near in nearest(name, _names_in(storage, folder), cutoff=0.7) if near != name]

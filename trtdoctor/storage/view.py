@@ -2,33 +2,102 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from trtdoctor.errors import UsageError
-from trtdoctor.storage.backend import Backend, Entry
+from trtdoctor.storage.backend import Backend, Entry, is_remote
 from trtdoctor.storage.local import LocalBackend
 from trtdoctor.storage.mounts import Mount, MountTable
+
+if TYPE_CHECKING:
+    from trtdoctor.storage.remote import RemoteBackend
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_THREADS = 16
 
 
 def join(folder: str, name: str) -> str:
     return posixpath.join(folder, name)
 
 
-class Storage:
-    """This machine's files. Mounts add a container's paths, so that links made inside it lead somewhere."""
+def each(function: Callable[[Item], Result], items: Sequence[Item], at_once: bool) -> list[Result]:
+    """`map`, in threads if `at_once`. That pays only where each call waits for a network."""
+    if not at_once or len(items) < 2:
+        return [function(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
 
-    def __init__(self, mounts: Sequence[Mount] = (), backend: Backend | None = None) -> None:
-        self.mounts = tuple(mounts)
-        self._backend = backend or LocalBackend()
-        for mount in mounts:
-            if self._backend.stat(mount.outside).kind in ("missing", "dangling"):
-                raise UsageError(f"--mount {mount.inside}={mount.outside}: {mount.outside} does not exist.")
-        self._table = MountTable(mounts, self._backend)
+    with ThreadPoolExecutor(min(len(items), _THREADS)) as pool:
+        return list(pool.map(function, items))
+
+
+class RoutingBackend:
+    """Hands URLs to remote storage, which is imported with the first one, and other paths to this machine."""
+
+    def __init__(self) -> None:
+        self._local = LocalBackend()
+        self._remote: dict[None, RemoteBackend] = {}
+
+    @property
+    def remote(self) -> "RemoteBackend":
+        if not self._remote:
+            from trtdoctor.storage.remote import RemoteBackend
+
+            self._remote.setdefault(None, RemoteBackend())  # of two threads, the first wins
+        return self._remote[None]
+
+    def _for(self, path: str) -> Backend:
+        return self.remote if is_remote(path) else self._local
 
     def stat(self, path: str) -> Entry:
-        if not self.mounts or not path or "\0" in path:
+        return self._for(path).stat(path)
+
+    def link_target(self, path: str) -> str | None:
+        return self._for(path).link_target(path)
+
+    def canonical(self, path: str) -> str:
+        return self._for(path).canonical(path)
+
+    def children(self, path: str) -> dict[str, bool]:
+        return self._for(path).children(path)
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        return self._for(path).read(path, offset, length)
+
+
+class Storage:
+    """Files here and at URLs. Mounts add a container's paths, so that links made inside it lead somewhere."""
+
+    def __init__(self, mounts: Sequence[Mount] = (), backend: Backend | None = None) -> None:
+        self._backend = backend or RoutingBackend()
+        self.mounts = tuple(Mount(mount.inside, self.public(mount.outside)) for mount in mounts)
+        for mount in self.mounts:
+            if self._backend.stat(mount.outside).kind in ("missing", "dangling"):
+                raise UsageError(f"--mount {mount.inside}={mount.outside}: {mount.outside} does not exist.")
+        self._table = MountTable(self.mounts, self._backend)
+
+    @property
+    def backend(self) -> Backend:
+        """To share with another view, which then knows the same listings and signatures."""
+        return self._backend
+
+    def public(self, path: str) -> str:
+        """The path without its login or signature. This storage keeps those, and still opens what it returns."""
+        if is_remote(path) and isinstance(self._backend, RoutingBackend):
+            return self._backend.remote.public(path)
+        return path
+
+    def lists_all(self, folder: Entry) -> bool:
+        """False where `children` had to guess, as on a web server without an index: other names may exist too."""
+        if is_remote(folder.real) and isinstance(self._backend, RoutingBackend):
+            return self._backend.remote.lists_all(folder.real)
+        return True
+
+    def stat(self, path: str) -> Entry:
+        if not self.mounts or not path or "\0" in path or is_remote(path):
             return self._backend.stat(path)
         for real in self._candidates(path):
             entry = self._backend.stat(real)
