@@ -58,6 +58,16 @@ def fix(case: Case, sentence: str, needs_model: bool = False) -> str:
     return remedy(_ask(sentence, model if needs_model else ""), command(*argv, *deployment.repeated_flags))
 
 
+def launch_weights(case: Case, target: Target) -> str:
+    """For a target that takes no engines: the same deployment from the source weights."""
+    deployment, model = case.deployment, _model(case)
+    name = target.name if target.runtime in ("vllm", "trtllm") else "vllm"
+    argv = ["trtdoctor", "launch", operand(case.engine.path), "--target", name, "--model", model]
+    argv += ["--gpu", deployment.gpu.given] if deployment.gpu else []
+    sentence = _ask(f"Write the equivalent deployment of the source weights on {name}", model)
+    return remedy(sentence, command(*argv, *deployment.repeated_flags, "--output", "deployment"))
+
+
 def fetch_again(what: str) -> str:
     return f"Copy or download {what} again, and compare its size with the source. If the source is no better, rebuild."
 

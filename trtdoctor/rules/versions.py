@@ -66,7 +66,7 @@ def _is_own_builder(case: Case, target: Target) -> bool:
 def _unsupported(case: Case, target: Target, reason: str) -> Finding:
     inferred = " (inferred)" if "engines" in target.inferred else ""
     stay = remedies.other_servers(case, accepting(case))
-    advice = remedies.either(stay, f"Serve the source model's weights on {target.name} in place of the engine.")
+    advice = remedies.either(stay, remedies.launch_weights(case, target))
     backend = case.deployment.setting("backend")
     if backend and not target.no_engines:
         advice = "Pass --backend trt."
@@ -86,6 +86,8 @@ def _both_ways_out(case: Case, target: Target, plan: Plan | None = None) -> str:
     stay = remedies.other_servers(case, accepting(case))
     if case.engine.layout == "plan" and plan:
         stay = f"Load it with TensorRT {plan.tensorrt}."
+    elif target.runtime == "tensorrt":
+        return stay or "Load it with the TensorRT-LLM release that built it."
     return remedies.either(stay, remedies.rebuild(case, f"Rebuild it for {target.name}"))
 
 
