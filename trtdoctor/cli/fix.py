@@ -1,0 +1,42 @@
+"""`trtdoctor fix`."""
+
+from typing import Annotated
+
+import typer
+
+from trtdoctor.cli.options import Format, FormatOption, MatrixOption, MountOption, print_json
+from trtdoctor.cli.refusing import refusals, show_progress
+from trtdoctor.results import EXIT_STATUS
+
+
+def fix(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="An engine's folder, or a folder above it.")],
+    target: Annotated[str | None, typer.Option(metavar="T", help="The server, such as tgi:3.3.4.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="SRC", help="The source model's folder or Hub name.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes without making them.")] = False,
+    mount: MountOption = None,
+    matrix: MatrixOption = None,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Repair in place what needs no GPU, and check again.
+
+    Exits as check does afterwards: 0 for compatible, 1 for incompatible and 3 for unknown.
+    """
+    from trtdoctor.repair.run import FixRequest, run_fix
+    from trtdoctor.report.fix_text import fix_page
+
+    request = FixRequest(
+        path=path,
+        target=target,
+        model=model,
+        dry_run=dry_run,
+        mounts=tuple(mount or ()),
+        matrix_files=tuple(matrix or ()),
+    )
+    with refusals(output_format):
+        report = run_fix(request, show_progress)
+    if output_format is Format.json:
+        print_json(report)
+    else:
+        fix_page(report).print()
+    raise typer.Exit(EXIT_STATUS[report.verdict])

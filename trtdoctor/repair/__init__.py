@@ -1,0 +1,1 @@
+"""Repairs that need no GPU: small files, links, and a tokenizer beside the engine."""
