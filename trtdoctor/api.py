@@ -53,14 +53,16 @@ def check(
     load: bool = False,
     trust_plans: bool = False,
     load_timeout: float | None = None,
+    config: PathArgument | bool = True,
 ) -> CheckReport:
     """Says whether the engines at or below one or more paths will load on each target.
 
-    The keywords are the flags of `trtdoctor check`; `set` and `mount` also take mappings.
+    The keywords are the flags of `trtdoctor check`; `set` and `mount` also take mappings. `config` is the
+    settings file: True finds trtdoctor.toml or [tool.trtdoctor] as the command does, and False reads none.
     Raises UsageError where the command exits with 2.
     """
     from trtdoctor.checking.request import Request
-    from trtdoctor.checking.run import run_check
+    from trtdoctor.checking.run import run_checks
     from trtdoctor.deployment.flags import Flags
     from trtdoctor.deployment.settings import split_assignment
 
@@ -86,4 +88,4 @@ def check(
         trust_plans=trust_plans,
         load_timeout=load_timeout,
     )
-    return run_check(request)
+    return run_checks(request, config if isinstance(config, bool) else os.fspath(config))

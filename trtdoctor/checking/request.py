@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from trtdoctor.deployment.flags import Flags
+from trtdoctor.results import Location
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -21,3 +22,10 @@ class Request(Struct, frozen=True, kw_only=True):
     load: bool = False
     trust_plans: bool = False
     load_timeout: float | None = None
+    ignore_reasons: Mapping[str, str] = {}
+    name: str | None = None  # of a check in the settings
+    origin: Location | None = None  # where the settings declare it
+
+    @property
+    def names_a_deployment(self) -> bool:
+        return bool(self.deployment_files or self.server_command)

@@ -1,6 +1,11 @@
 """Runs `inspect` and `check` over every engine that was asked for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+
+from msgspec.structs import replace
 
 from trtdoctor.checking.one import check_case
 from trtdoctor.checking.request import Request
@@ -10,11 +15,18 @@ from trtdoctor.engine.discovery import find_engines
 from trtdoctor.engine.summary import summarise
 from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix
-from trtdoctor.results import CheckReport, Inspection, worst
+from trtdoctor.results import CheckReport, CheckResult, Finding, Inspection, worst
 from trtdoctor.rules.case import Case
 from trtdoctor.rules.catalog import known_rules
+from trtdoctor.storage.backend import is_remote, without_secrets
 from trtdoctor.storage.mounts import parse_mount
-from trtdoctor.storage.view import Storage
+from trtdoctor.storage.view import Storage, each
+
+SETTINGS_FILE = "trtdoctor.toml"
+# Is told the path of each engine as it is read.
+on_engine: ContextVar[Callable[[str], None]] = ContextVar("on_engine", default=lambda path: None)
+_PARTS_OF_ONE_MODEL = 2  # an encoder and a decoder
+_OWN_TABLE = re.compile(rb"""tool["']?\s*\.\s*["']?trtdoctor|^\s*["']?trtdoctor["']?\s*[.=]""", re.MULTILINE)
 
 
 def open_storage(mounts: Iterable[str]) -> Storage:
@@ -23,34 +35,131 @@ def open_storage(mounts: Iterable[str]) -> Storage:
 
 def engines_at(paths: Sequence[str], storage: Storage, scan_plugins: bool = False) -> Iterator[Engine]:
     if not paths:
-        raise UsageError("Give the PATH of an engine's folder, a plan, or a folder above them.")
+        raise UsageError(
+            "Give the PATH of an engine's folder, a plan, or a folder above them. "
+            f"`trtdoctor check` also takes --deployment FILE, or the checks of a {SETTINGS_FILE}."
+        )
+    paths = list(dict.fromkeys(map(storage.public, paths)))
+    at_once = len(paths) > 1 and any(map(is_remote, paths))
     # Every path is looked at before any is searched, so that a typo shows at once.
-    for search in [find_engines(storage, path) for path in dict.fromkeys(paths)]:
-        for engine in search:
-            if scan_plugins:
-                from trtdoctor.engine import plugin_scan
+    searches: Sequence[Iterable[Engine]] = each(lambda path: find_engines(storage, path), paths, at_once)
+    if at_once:
+        searches = each(list, searches, at_once)
+    seen: set[str] = set()
+    for engine in (engine for search in searches for engine in search):
+        if engine.path.rstrip("/") in seen:
+            continue
+        seen.add(engine.path.rstrip("/"))
+        if scan_plugins:
+            from trtdoctor.engine import plugin_scan
 
-                for plan in engine.plans:
-                    plan.plugins = plugin_scan.scan_plugins(storage, plan)
-            yield engine
+            for plan in engine.plans:
+                plan.plugins = plugin_scan.scan_plugins(storage, plan)
+        on_engine.get()(engine.path)
+        yield engine
 
 
 def run_inspect(paths: Sequence[str], storage: Storage, scan_plugins: bool) -> Inspection:
     return Inspection(engines=tuple(map(summarise, engines_at(paths, storage, scan_plugins))))
 
 
+def find_settings() -> str | None:
+    """The nearest settings file, from the working folder up to the top of its repository."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        return None
+    while True:
+        own, project = os.path.join(folder, SETTINGS_FILE), os.path.join(folder, "pyproject.toml")
+        if os.path.lexists(own):
+            return os.path.relpath(own)
+        if os.path.isfile(project) and os.access(project, os.R_OK):
+            with open(project, "rb") as file:
+                if _OWN_TABLE.search(file.read(4 << 20).replace(b"\0", b"")):  # UTF-16 too
+                    return os.path.relpath(project)
+        if os.path.lexists(os.path.join(folder, ".git")) or folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
+
+
+def run_checks(asked: Request, config: str | bool) -> CheckReport:
+    """What was asked for, under the settings; or, when it names nothing to check, the settings' own checks."""
+    path = find_settings() if config is True else None if config is False else config
+    if path is None:
+        return run_check(asked)
+    from trtdoctor.checking.settings import requests_for
+
+    reports = []
+    for request in requests_for(asked, path, was_named=config is not True):
+        try:
+            reports.append(run_check(request))
+        except UsageError as error:
+            if request.origin is None:
+                raise
+            line = f", line {request.origin.line}" if request.origin.line else ""
+            name = f" ({request.name})" if request.name else ""
+            raise UsageError(f"{request.origin.file}{line}{name}: {error}") from None
+    results = tuple(result for report in reports for result in report.results)
+    return CheckReport(verdict=worst(report.verdict for report in reports), results=results)
+
+
 def run_check(request: Request) -> CheckReport:
+    try:
+        results = _results(request)
+    except UsageError as error:
+        raise UsageError(without_secrets(str(error))) from None
+    if len({result.path for result in results if any(map(_says_where, result.findings))}) > _PARTS_OF_ONE_MODEL:
+        # Whoever checks a store knows that its engines lie below it.
+        results = [
+            replace(result, findings=tuple(one for one in result.findings if not _says_where(one)))
+            for result in results
+        ]
+    if request.origin or request.ignore_reasons:
+        results = [_as_the_settings_say(result, request) for result in results]
+    if request.names_a_deployment:
+        from trtdoctor.checking.secrets import cleaned
+
+        results = [cleaned(result) for result in results]
+    return CheckReport(verdict=worst(result.verdict for result in results), results=tuple(results))
+
+
+def _results(request: Request) -> list[CheckResult]:
     known_rules(request.ignore)
     storage, matrix = open_storage(request.mounts), Matrix(request.matrix_files)
-    if request.deployment_files or request.server_command:
+    if request.flags.tokenizer:
+        request = replace(request, flags=replace(request.flags, tokenizer=storage.public(request.flags.tokenizer)))
+    if request.flags.settings:
+        settings = {name: _public_value(value, storage) for name, value in request.flags.settings.items()}
+        request = replace(request, flags=replace(request.flags, settings=settings))
+    if request.names_a_deployment:
         from trtdoctor.checking.deployments import check_deployments
 
-        results = tuple(check_deployments(request, storage, matrix))
-    else:
-        deployments = from_flags(request.flags, storage, matrix)
-        results = tuple(
-            check_case(Case(engine, deployment, matrix), request)
-            for engine in engines_at(request.paths, storage, request.scan_plugins)
-            for deployment in deployments
+        return list(
+            check_deployments(replace(request, paths=tuple(map(storage.public, request.paths))), storage, matrix)
         )
-    return CheckReport(verdict=worst(result.verdict for result in results), results=results)
+    deployments = from_flags(request.flags, storage, matrix)
+    return [
+        check_case(Case(engine, deployment, matrix), request)
+        for engine in engines_at(request.paths, storage, request.scan_plugins)
+        for deployment in deployments
+    ]
+
+
+def _public_value(value: str, storage: Storage) -> str:
+    """A setting may name a tokenizer's URL, or one that trtdoctor does not open, such as a collector's."""
+    try:
+        return storage.public(value)
+    except UsageError:
+        return without_secrets(value)
+
+
+def _says_where(finding: Finding) -> bool:
+    return finding.rule == "engine-path" and finding.severity == "info"
+
+
+def _as_the_settings_say(result: CheckResult, request: Request) -> CheckResult:
+    findings = (
+        replace(one, ignored_reason=request.ignore_reasons.get(one.rule)) if one.ignored else one
+        for one in result.findings
+    )
+    return replace(result, findings=tuple(findings), deployment=result.deployment or request.origin)

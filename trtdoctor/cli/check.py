@@ -1,18 +1,30 @@
 """`trtdoctor check`."""
 
+from enum import Enum
 from typing import Annotated
 
 import typer
 
 from trtdoctor import api
-from trtdoctor.cli.options import Format, FormatOption, GpuOption, MatrixOption, MountOption, PluginsOption, print_json
-from trtdoctor.results import EXIT_STATUS
+from trtdoctor.cli.options import GpuOption, MatrixOption, MountOption, PluginsOption, print_json, progress_shown
+from trtdoctor.errors import UsageError
+from trtdoctor.results import EXIT_STATUS, CheckReport
+
+
+class CheckFormat(str, Enum):
+    text = "text"
+    json = "json"
+    sarif = "sarif"
+    junit = "junit"
+    github = "github"
+    markdown = "markdown"
 
 
 def check(
     context: typer.Context,
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them.")
+        list[str] | None,
+        typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them, here or at a URL."),
     ] = None,
     target: Annotated[
         list[str] | None,
@@ -44,35 +56,70 @@ def check(
         bool, typer.Option("--trust-plans", help="Let --load run code that a plan carries.")
     ] = False,
     load_timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="The time limit of --load.")] = None,
-    output_format: FormatOption = Format.text,
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The settings, if not the nearest trtdoctor.toml or pyproject.toml."),
+    ] = None,
+    no_config: Annotated[bool, typer.Option("--no-config", help="Read no settings file.")] = False,
+    output_format: Annotated[
+        CheckFormat,
+        typer.Option(
+            "--format", case_sensitive=False, metavar="FORMAT", help="text, json, sarif, junit, github or markdown."
+        ),
+    ] = CheckFormat.text,
+    reports: Annotated[
+        list[str] | None,
+        typer.Option("--report", metavar="FORMAT=FILE", help="Also write a report to a file. Repeatable."),
+    ] = None,
 ) -> None:
     """Say whether an engine will load on a target, and why not.
 
+    With no PATH and no --deployment, runs the checks of trtdoctor.toml or [tool.trtdoctor].
+
     Exits with 0 for compatible, 1 for incompatible, 2 for wrong usage and 3 for unknown.
     """
-    report = api.check(
-        paths or (),
-        target=target,
-        gpu=gpu,
-        gpu_count=gpu_count,
-        driver=driver,
-        tokenizer=tokenizer,
-        set=settings,
-        mount=mount,
-        matrix=matrix,
-        strict=strict,
-        ignore=ignore,
-        plugins=plugins,
-        deployment=deployment,
-        command=context.obj,
-        load=load,
-        trust_plans=trust_plans,
-        load_timeout=load_timeout,
-    )
-    if output_format is Format.json:
+    if config is not None and no_config:
+        raise UsageError("Give --config or --no-config, not both.")
+    if reports:
+        from trtdoctor.report import files
+
+        inputs = [*(paths or ()), *(deployment or ()), *(matrix or ()), *([config] if config else ())]
+        destinations = files.destinations(reports, inputs)
+    with progress_shown():
+        report = api.check(
+            paths or (),
+            target=target,
+            gpu=gpu,
+            gpu_count=gpu_count,
+            driver=driver,
+            tokenizer=tokenizer,
+            set=settings,
+            mount=mount,
+            matrix=matrix,
+            strict=strict,
+            ignore=ignore,
+            plugins=plugins,
+            deployment=deployment,
+            command=context.obj,
+            load=load,
+            trust_plans=trust_plans,
+            load_timeout=load_timeout,
+            config=not no_config if config is None else config,
+        )
+    _print(report, output_format)
+    if reports:
+        files.write_reports(report, destinations)
+    raise typer.Exit(EXIT_STATUS[report.verdict])
+
+
+def _print(report: CheckReport, output_format: CheckFormat) -> None:
+    if output_format is CheckFormat.json:
         print_json(report)
-    else:
+    elif output_format is CheckFormat.text and len(report.results) == 1:
         from trtdoctor.report.check_text import check_page
 
         check_page(report).print()
-    raise typer.Exit(EXIT_STATUS[report.verdict])
+    else:
+        from trtdoctor.report.formats import print_report
+
+        print_report(report, output_format.value)

@@ -4,22 +4,28 @@ from typing import Annotated
 
 import typer
 
-from trtdoctor import api
-from trtdoctor.cli.options import Format, FormatOption, MountOption, PluginsOption, print_json
-from trtdoctor.results import EngineInfo, Finding, Location
+from trtdoctor.cli.options import Format, FormatOption, MountOption, PluginsOption, print_json, progress_shown
+from trtdoctor.results import EXIT_STATUS, EngineInfo, Finding, Inspection, Location
 
 
 def inspect(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them.")
+        list[str],
+        typer.Argument(metavar="PATH...", help="Engine folders, plans, or folders above them, here or at a URL."),
     ],
     mount: MountOption = None,
     plugins: PluginsOption = False,
     output_format: FormatOption = Format.text,
 ) -> None:
     """Show what an engine was built with, and for."""
-    inspection = api.inspect(paths, mount=mount, plugins=plugins)
-    found = any(map(_is_engine, inspection.engines))
+    from trtdoctor.checking.run import engines_at, open_storage
+    from trtdoctor.engine.summary import summarise
+
+    with progress_shown():
+        engines = list(engines_at(paths, open_storage(mount or ()), plugins))
+    inspection = Inspection(engines=tuple(map(summarise, engines)))
+    unanswered = any(engine.unanswered for engine in engines)
+    found = unanswered or any(map(_is_engine, inspection.engines))
     if output_format is Format.json:
         print_json(
             inspection
@@ -30,7 +36,7 @@ def inspect(
         from trtdoctor.report.inspect_text import inspect_page
 
         inspect_page(inspection).print()
-    raise typer.Exit(0 if found else 1)
+    raise typer.Exit(EXIT_STATUS["unknown"] if unanswered else 0 if found else 1)
 
 
 def _is_engine(engine: EngineInfo) -> bool:

@@ -1,9 +1,14 @@
 """Options that several commands share, and how results are printed."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum
 from typing import Annotated
 
 import typer
+
+_QUIET_SECONDS = 2.0
 
 
 class Format(str, Enum):
@@ -33,3 +38,27 @@ def print_json(result: object) -> None:
     from trtdoctor.report.output import write
 
     write(to_json(result))
+
+
+@contextmanager
+def progress_shown() -> Iterator[None]:
+    """Counts engines on standard error, once a run has taken long enough for anyone to wonder."""
+    from trtdoctor.checking.run import on_engine
+
+    paths: list[str] = []
+    done = threading.Event()
+
+    def show() -> None:
+        if not done.wait(_QUIET_SECONDS):
+            from trtdoctor.report.progress import show_progress
+
+            show_progress(paths, done, _QUIET_SECONDS)
+
+    token, thread = on_engine.set(paths.append), threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        on_engine.reset(token)

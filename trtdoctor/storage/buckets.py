@@ -55,7 +55,7 @@ class Bucket:
         return Listing(sizes | {path.rpartition("/")[2]: FOLDER for path in found["common_prefixes"]})
 
     def size(self, key: str) -> int:
-        return self._call(lambda store: store.head(self._key(key)))["size"]
+        return int(self._call(lambda store: store.head(self._key(key)))["size"])
 
     def read(self, key: str, offset: int, length: int, size: int) -> bytes:
         def part(store: Store, start: int) -> bytes:

@@ -67,7 +67,7 @@ class HubRepository:
         if constants.HF_HUB_OFFLINE:
             raise StorageError("HF_HUB_OFFLINE is set")
         folders: dict[str, dict[str, int]] = {"": {}}
-        url, seen = self._tree_url, set()
+        url, seen = self._tree_url, set[str]()
         while url not in seen and len(seen) < _MAX_PAGES:
             seen.add(url)
             reply = self._checked(self._client.get(url, self._headers, lambda _: _MAX_PAGE_BYTES))

@@ -1,0 +1,139 @@
+"""Reads trtdoctor.toml or [tool.trtdoctor]. docs/gate.md describes the format."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from trtdoctor.errors import UsageError
+from trtdoctor.matrix.files import read_toml
+from trtdoctor.rules.catalog import known_rules
+from trtdoctor.storage.backend import without_secrets
+from trtdoctor.wording import did_you_mean
+
+FORMAT = 1
+Several = str | list[str]
+_EXAMPLES = {
+    "paths": '["engines/llama"]',
+    "deployment": '["compose.yaml"]',
+    "target": '"triton:25.06", or a list',
+    "gpu": '"H100"',
+    "gpu-count": "2",
+    "driver": '"550.54.15"',
+    "tokenizer": '"models/llama"',
+    "set": "{ max_batch_size = 8 }",
+    "mounts": '{ "/models" = "s3://bucket/models" }',
+    "matrix": '["rows.toml"]',
+    "images": '{ "registry.example/llm:*" = "tgi:3.3.4" }',
+    "ignore": '{ gpu-model = "the reason" }',
+    "strict": "true",
+    "plugins": "true",
+    "name": '"production"',
+}
+
+
+class Check(Struct, frozen=True, kw_only=True, rename="kebab"):
+    """The top of the file, or one [[check]]. None is "not said"."""
+
+    name: str | None = None
+    paths: Several = []
+    deployment: Several = []
+    target: Several | None = None
+    gpu: str | None = None
+    gpu_count: int | None = None
+    driver: str | None = None
+    tokenizer: str | None = None
+    set: dict[str, str | bool | int | float] = {}
+    mounts: dict[str, str] = {}
+    matrix: Several = []
+    images: dict[str, str] = {}
+    ignore: dict[str, str] = {}
+    strict: bool | None = None
+    plugins: bool | None = None
+
+
+class Settings(Struct, frozen=True):
+    shared: Check
+    checks: list[tuple[Check, int | None]]  # each with its line
+    line: int | None = None
+
+
+def read_settings(path: str) -> Settings | None:
+    """None for a pyproject.toml without the table. Raises UsageError for anything that is not understood."""
+    content = read_toml(path)
+    tools = content.get("tool")
+    is_nested = isinstance(tools, dict) and "trtdoctor" in tools
+    if not is_nested and os.path.basename(path) == "pyproject.toml":
+        return None
+    if is_nested and os.path.basename(path) == "trtdoctor.toml" and len(content) > 1:
+        raise UsageError(f"{path} has settings both in [tool.trtdoctor] and outside it. Drop that prefix.")
+    table = content["tool"]["trtdoctor"] if is_nested else content
+    if not isinstance(table, dict):
+        raise UsageError(f"{path}: tool.trtdoctor must be a table.")
+    version, checks = table.pop("format", FORMAT), table.pop("check", [])
+    if type(version) is not int:
+        raise UsageError(f"{path}: `format` is the version of this file, {FORMAT}. For output, use --format.")
+    if version != FORMAT:
+        raise UsageError(f"{path} has format {version}; this trtdoctor reads format {FORMAT}.")
+    checks = [checks] if isinstance(checks, dict) else checks
+    if not isinstance(checks, list) or not all(isinstance(check, dict) for check in checks):
+        raise UsageError(f"{path}: write each check as a table under the heading [[check]].")
+    lines: list[int | None] = [*_heading_lines(path, r"(tool\.trtdoctor\.)?check")]
+    lines = lines if len(lines) == len(checks) else [None] * len(checks)
+    places = [f"{path}, line {line}" if line else f"{path}, check {index + 1}" for index, line in enumerate(lines)]
+    return Settings(
+        _check(table, path, ("format", "check")),
+        [(_check(check, place), line) for check, place, line in zip(checks, places, lines, strict=True)],
+        next(iter(_heading_lines(path, r"tool\.trtdoctor")), None),
+    )
+
+
+def _heading_lines(path: str, name: str) -> list[int]:
+    """The TOML parser keeps no positions."""
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        lines = (re.sub(r"[\s\"'\0\ufffd]", "", line) for line in file)
+        return [number for number, line in enumerate(lines, 1) if re.match(rf"\[\[?{name}\]", line)]
+    return []
+
+
+def _check(table: dict[str, Any], where: str, other_keys: tuple[str, ...] = ()) -> Check:
+    values: dict[str, Any] = {}
+    for typed, value in table.items():
+        key = typed.replace("_", "-")
+        if key not in _EXAMPLES:
+            hint = did_you_mean(typed, (*_EXAMPLES, *other_keys))
+            raise UsageError(f"{where}: there is no setting {without_secrets(typed)!r} here.{hint}")
+        if key in values:
+            raise UsageError(f"{where}: {key} is set twice.")
+        try:
+            msgspec.convert({key: value}, Check)
+        except msgspec.ValidationError:
+            why = "each ignored rule needs a reason" if key == "ignore" else f"{key} has the wrong type"
+            raise UsageError(f"{where}: {why}. Write it as in: {key} = {_EXAMPLES[key]}.") from None
+        if value == "" or (isinstance(value, list) and "" in value):
+            raise UsageError(f"{where}: {key} is empty.")
+        values[key] = value
+    values["ignore"] = _reasons(values.get("ignore", {}), where)
+    for inside, outside in values.get("mounts", {}).items():
+        if not inside.startswith("/") or "=" in inside or not outside:
+            raise UsageError(
+                f"{where}: a mount leads from an absolute path in the container to a folder or URL, "
+                f"as in: mounts = {_EXAMPLES['mounts']}."
+            )
+    return msgspec.convert(values, Check)
+
+
+def _reasons(ignored: dict[str, str], where: str) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    for typed, reason in ignored.items():
+        try:
+            rules = known_rules([typed])
+        except UsageError as error:
+            raise UsageError(f"{where}: under ignore: {error}") from None
+        if not reason.strip():
+            raise UsageError(f"{where}: the ignored rule {typed} needs a reason.")
+        reasons |= dict.fromkeys(rules, " ".join(reason.split()))
+    return reasons

@@ -1,0 +1,139 @@
+"""Many results seen together: an engine x target table, and each cause once with the engines that it hits."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from trtdoctor.results import CheckReport, CheckResult, Finding, Location, Verdict
+
+_VERDICTS: tuple[Verdict, ...] = ("compatible", "incompatible", "unknown")
+NOTHING_CHECKED = "Nothing was found to check."
+_SEVERITIES = ("error", "warning", "info")
+
+
+class Row(Struct):
+    name: str
+    built_with: str
+    cells: dict[str, CheckResult]
+
+
+class Cause(Struct):
+    finding: Finding  # as it reads for the first engine
+    column: str
+    names: list[str]
+
+
+class Grid:
+    def __init__(self, results: Sequence[CheckResult]) -> None:
+        self.results = results
+        self.folder = _common_folder({result.path for result in results})
+        hardware: dict[str | None, set[str]] = {}
+        for result in results:
+            hardware.setdefault(result.target, set()).add(_hardware(result))
+        self._varied = {target for target, kinds in hardware.items() if len(kinds) > 1}
+        self.columns = list(dict.fromkeys(map(self.column_of, results)))
+        rows: dict[str, list[Row]] = {}
+        for result in results:
+            # Two servers may share an engine and a target, and still differ in their settings.
+            own, column = rows.setdefault(result.path, []), self.column_of(result)
+            row = next((row for row in own if column not in row.cells), None)
+            if row is None:
+                place = f" ({place_text(result.deployment)})" if own and result.deployment else ""
+                own.append(row := Row(self.name_of(result) + place, _built_with(result), {}))
+            row.cells[column] = result
+        self.rows = [row for own in rows.values() for row in own]
+
+    def name_of(self, result: CheckResult) -> str:
+        return result.path[len(self.folder) :]
+
+    def column_of(self, result: CheckResult) -> str:
+        hardware = _hardware(result) if result.target in self._varied else ""
+        return (result.target or "files only") + (f", {hardware}" if hardware else "")
+
+    def passing(self, column: str) -> str:
+        verdicts = [row.cells[column].verdict for row in self.rows if column in row.cells]
+        return f"{verdicts.count('compatible')} of {len(verdicts)}"
+
+    def causes(self) -> list[Cause]:
+        causes: dict[tuple[object, ...], Cause] = {}
+        for result in self.results:
+            column = self.column_of(result)
+            for one in result.findings:
+                key = one.rule, one.severity, one.ignored, one.ignored_reason, column, one.message
+                causes.setdefault(key, Cause(one, column, [])).names.append(self.name_of(result))
+        return sorted(causes.values(), key=lambda one: (one.finding.ignored, _SEVERITIES.index(one.finding.severity)))
+
+    def skips(self, blocking: bool) -> dict[str, list[str]]:
+        """The engines under each sentence about rules that did not run."""
+        names: dict[str, dict[str, None]] = {}
+        for result in self.results:
+            for sentence in skip_sentences(result, blocking):
+                names.setdefault(sentence, {})[self.name_of(result)] = None
+        return {sentence: list(own) for sentence, own in names.items()}
+
+
+def skips_by_reason(result: CheckResult, blocking: bool) -> dict[str, list[str]]:
+    rules: dict[str, list[str]] = {}
+    for skip in result.skipped:
+        if skip.blocking == blocking:
+            rules.setdefault(skip.reason, []).append(skip.rule)
+    return rules
+
+
+def skip_sentences(result: CheckResult, blocking: bool) -> list[str]:
+    return [f"{reason}: {', '.join(rules)}" for reason, rules in skips_by_reason(result, blocking).items()]
+
+
+def failing_rules(result: CheckResult) -> list[str]:
+    """The errors that count; or else the warnings, which fail it under --strict."""
+    counting = [finding for finding in result.findings if not finding.ignored]
+    errors = [finding.rule for finding in counting if finding.severity == "error"]
+    return list(dict.fromkeys(errors or (finding.rule for finding in counting if finding.severity == "warning")))
+
+
+def cell_text(result: CheckResult | None) -> str:
+    if result is None:
+        return "-"
+    rules = failing_rules(result)
+    if result.verdict == "incompatible" and rules:
+        return rules[0] + (f" +{len(rules) - 1}" if rules[1:] else "")
+    if result.verdict != "compatible":
+        return result.verdict
+    if any(finding.ignored and finding.severity == "error" for finding in result.findings):
+        return "ok, ignored"
+    return "ok, warning" if rules else "ok"
+
+
+def tally(report: CheckReport) -> str:
+    counts = Counter(result.verdict for result in report.results)
+    return (
+        ", ".join(f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict]) or "nothing was checked"
+    )
+
+
+def subject(result: CheckResult) -> str:
+    return result.path + (f" on {result.target}" if result.target else "")
+
+
+def place_text(location: Location) -> str:
+    return (location.file or "") + (f":{location.line}" if location.line else "")
+
+
+def _hardware(result: CheckResult) -> str:
+    there = result.environment
+    return " x ".join(str(part) for part in (there.gpu_count, there.gpu) if part) if there.gpu else ""
+
+
+def _built_with(result: CheckResult) -> str:
+    engine = result.engine
+    tensorrt = next((plan.tensorrt for plan in engine.plans if plan.tensorrt), None) if engine else None
+    return (engine and engine.builder) or (f"TensorRT {tensorrt}" if tensorrt else "unknown")
+
+
+def _common_folder(paths: Iterable[str]) -> str:
+    """With its slash, or empty where it would be no folder."""
+    shared = posixpath.commonprefix([path.rstrip("/") for path in paths])
+    folder = shared[: shared.rfind("/") + 1]
+    return "" if folder.endswith("//") or folder == "/" else folder

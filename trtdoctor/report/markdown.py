@@ -1,0 +1,105 @@
+"""Markdown, for a job's summary or a comment on a pull request."""
+
+import re
+from collections.abc import Iterator
+
+from trtdoctor.report.grid import Cause, Grid, Row, cell_text, place_text, tally
+from trtdoctor.results import CheckReport, CheckResult
+from trtdoctor.wording import COMMAND_INDENT, counted, listing, printable
+
+MAX_BYTES = 1_000_000  # GitHub drops a job summary of more than 1 MiB
+MAX_ROWS = 1000
+_NAMES_SHOWN = 20
+# Markup, and what forges turn into links, mentions, references, emoji or formulas in spite of a backslash.
+_ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#@!]|://|www\.|:[\w+-]+:|(?<![^\W_])_|_(?![^\W_])", re.IGNORECASE)
+
+
+def to_markdown(report: CheckReport) -> str:
+    text, size = [], 0
+    for block in _blocks(report):
+        size += len(block.encode()) + 2
+        if size > MAX_BYTES:
+            text.append("The rest is left out for its size. The JSON report has it all.")
+            break
+        text.append(block)
+    return "\n\n".join(text) + "\n"
+
+
+def _code(text: str) -> str:
+    text = printable(text) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    pad = " " if text.strip(" `") != text else ""
+    return f"{fence}{pad}{text}{pad}{fence}"
+
+
+def _plain(text: str) -> str:
+    """Words that would be taken for markup become code, where nothing is. So does a first word that opens a list."""
+    words = printable(text).strip().split(" ")
+    opens_list = re.fullmatch(r"[-+=]+|\d+[.)]", words[0]) is not None
+    return " ".join(
+        _code(word) if _ACTIVE.search(word) or (opens_list and index == 0) else word for index, word in enumerate(words)
+    )
+
+
+def _blocks(report: CheckReport) -> Iterator[str]:
+    grid = Grid(report.results)
+    yield f"## trtdoctor: {report.verdict}"
+    yield tally(report).capitalize() + "." + (f" Engines in {_code(grid.folder)}" if grid.folder else "")
+    if not report.results:
+        return
+    rows = grid.rows
+    if len(rows) > MAX_ROWS:
+        rows = sorted(rows, key=_passes)[:MAX_ROWS]
+        yield f"The table has {MAX_ROWS:,} of the {len(grid.rows):,} engines, those that fail first."
+    yield _table(grid, rows)
+    for cause in grid.causes():
+        yield from _cause(cause)
+    if undecided := grid.skips(blocking=True):
+        yield "### Could not be decided"
+        yield "\n".join(f"- {_plain(sentence)} ({_names(names)})" for sentence, names in undecided.items())
+    if skipped := grid.skips(blocking=False):
+        yield "### Not checked"
+        yield "\n".join(f"- {_plain(text)} ({counted(len(names), 'engine')})" for text, names in skipped.items())
+
+
+def _passes(row: Row) -> bool:
+    return all(result.verdict == "compatible" for result in row.cells.values())
+
+
+def _names(names: list[str]) -> str:
+    shown = [_code(name) for name in names[:_NAMES_SHOWN]]
+    return listing(shown + names[_NAMES_SHOWN:], limit=_NAMES_SHOWN)
+
+
+def _cell(result: CheckResult | None) -> str:
+    return f"**{cell_text(result)}**" if result and result.verdict != "compatible" else cell_text(result)
+
+
+def _table(grid: Grid, rows: list[Row]) -> str:
+    lines = [["Engine", "Built with", *map(_plain, grid.columns)], ["---"] * (2 + len(grid.columns))]
+    lines += [
+        [_code(row.name), _plain(row.built_with), *(_cell(row.cells.get(column)) for column in grid.columns)]
+        for row in rows
+    ]
+    lines += [["Compatible", "", *map(grid.passing, grid.columns)]] if len(grid.rows) > 1 else []
+    # A table is cut into cells before code is looked for.
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    finding = cause.finding
+    yield f"### {'ignored ' if finding.ignored else ''}{finding.severity} {finding.rule}"
+    place = f", at {_code(place_text(finding.location))}" if finding.location.file else ""
+    yield f"On {_plain(cause.column)}: {_names(cause.names)}{place if len(cause.names) == 1 else ''}"
+    yield _plain(finding.message)
+    if finding.ignored:
+        yield from [f"Ignored: {_plain(finding.ignored_reason)}"] if finding.ignored_reason else []
+        return
+    if finding.remedy and cause.names[1:]:
+        yield f"For {_code(cause.names[0])}{place}:"
+    for line in filter(None, finding.remedy.split("\n")):
+        if line.startswith(COMMAND_INDENT):
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", line)), default=0))
+            yield f"{fence}sh\n{printable(line.strip())}\n{fence}"
+        else:
+            yield _plain(line)

@@ -1,0 +1,83 @@
+"""SARIF 2.1.0."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from trtdoctor import __version__
+from trtdoctor.report.as_json import to_json
+from trtdoctor.report.grid import NOTHING_CHECKED, Grid
+from trtdoctor.report.notices import Notice, notices
+from trtdoctor.results import EXIT_STATUS, CheckReport
+from trtdoctor.rules.catalog import RULES
+from trtdoctor.storage.backend import is_remote
+from trtdoctor.wording import counted, printable
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_LEVELS = {"error": "error", "warning": "warning", "info": "note"}
+
+
+def to_sarif(report: CheckReport) -> str:
+    found = list(notices(report))
+    rules = list(dict.fromkeys(notice.rule for notice in found))
+    remarks = [] if report.results else [{"level": "error", "message": _message(NOTHING_CHECKED)}]
+    remarks += [
+        {"level": "note", "message": _message(printable(f"Not checked ({counted(len(names), 'engine')}): {sentence}."))}
+        for sentence, names in Grid(report.results).skips(blocking=False).items()
+    ]
+    described = [{"id": rule, "shortDescription": {"text": RULES.get(rule, rule) + "."}} for rule in rules]
+    invocation = {
+        "executionSuccessful": report.verdict != "unknown",
+        "exitCode": EXIT_STATUS[report.verdict],
+        "toolExecutionNotifications": remarks,
+    }
+    run = {
+        "tool": {"driver": {"name": "trtdoctor", "version": __version__, "rules": described}},
+        "invocations": [invocation],
+        "results": [_result(notice, rules.index(notice.rule)) for notice in found],
+        "properties": {"verdict": report.verdict},
+    }
+    return to_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _message(text: str) -> dict[str, str]:
+    """In a SARIF message, braces mark a placeholder and [text](target) a link."""
+    text = text.replace("{", "{{").replace("}", "}}")
+    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
+
+
+def _result(notice: Notice, rule_index: int) -> dict[str, Any]:
+    finding, checked = notice.finding, notice.result
+    facts = {"engine": checked.path, "target": checked.target, "verdict": checked.verdict}
+    facts |= {"found": finding.found, "expected": finding.expected} if finding else {}
+    # Many results may share one line of a deployment file, and viewers would take them for one.
+    identity = (notice.rule, checked.path, checked.target, checked.environment.gpu, finding and finding.location.file)
+    result: dict[str, Any] = {
+        "ruleId": notice.rule,
+        "ruleIndex": rule_index,
+        "level": _LEVELS[notice.severity],
+        "message": _message(notice.text),
+        "partialFingerprints": {"cause/v1": hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]},
+        "properties": {name: printable(value) for name, value in facts.items() if value is not None},
+    }
+    if notice.location.file:
+        place: dict[str, Any] = {"artifactLocation": {"uri": _uri(notice.location.file, notice.in_checkout)}}
+        place |= {"region": {"startLine": notice.location.line}} if notice.location.line else {}
+        result["locations"] = [{"physicalLocation": place}]
+    if finding and finding.ignored:
+        reason = {"justification": printable(finding.ignored_reason)} if finding.ignored_reason else {}
+        result["suppressions"] = [{"kind": "external", **reason}]
+    return result
+
+
+def _uri(file: str, in_checkout: bool) -> str:
+    if is_remote(file):
+        file = file if file.lower().startswith("http") else file.replace("%", "%25")
+        return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", file), safe="/:@%", errors="backslashreplace")
+    try:
+        return quote(os.fsencode(file)) if in_checkout else Path(os.path.abspath(file)).as_uri()
+    except ValueError:  # a name from a file, which no file system could hold
+        return quote(printable(file))
