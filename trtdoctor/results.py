@@ -145,6 +145,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     engine: EngineInfo | None = None
     environment: Environment = Environment()
     deployment: Location | None = None  # where a deployment file declares this server
+    check: str | None = None  # the name of its check in the settings
     memory: MemoryEstimate | None = None
     evidence: Literal["predicted", "loaded"] = "predicted"  # "loaded" only when the runtime took every plan
     load: Load | None = None

@@ -100,3 +100,9 @@ def test_no_driver_is_unknown(engine, monkeypatch):
 
     monkeypatch.setattr(pynvml, "nvmlInit", fail)
     assert "gpu-arch" in undecided(trtdoctor.check(engine, gpu="local"))
+
+
+def test_without_a_tensorrt_package_only_the_usual_tensorrt_passes(engine, tmp_path, install):
+    install(tensorrt_llm="0.17.0.post1")
+    assert trtdoctor.check(engine, target="local").verdict == "compatible"
+    assert trtdoctor.check(write_engine(tmp_path / "e", tensorrt="10.7.0.23"), target="local").verdict == "unknown"

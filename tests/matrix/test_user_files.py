@@ -3,7 +3,7 @@ import re
 import pytest
 
 import trtdoctor
-from tests.support.engines import write
+from tests.support.engines import write, write_engine
 from tests.support.reports import ROOT, errors, only
 
 # Format 1, with every table. It must open for good: add to this text, never change it.
@@ -119,3 +119,9 @@ def test_the_example_in_the_docs(engine, tmp_path):
 def test_a_wrong_file_is_named_with_its_fault(engine, tmp_path, content, says):
     with pytest.raises(trtdoctor.UsageError, match=f"rows.toml.*{says}"):
         trtdoctor.check(engine, matrix=write(tmp_path / "rows.toml", content))
+
+
+def test_a_row_can_say_that_a_late_build_still_loads_engines(tmp_path):
+    rows = write(tmp_path / "rows.toml", "[[trtllm]]\nversions = ['v1.3.0rc23']\nimage = 'ours:7'\nengines = true")
+    engine = write_engine(tmp_path / "e", "1.3.0rc23", tensorrt="10.15.1.29")
+    assert trtdoctor.check(engine, target="OURS:7@sha256:abc", matrix=rows).verdict == "compatible"

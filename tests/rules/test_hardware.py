@@ -40,6 +40,7 @@ def test_an_architecture_that_the_release_dropped_or_does_not_list(tmp_path):
     assert errors(trtdoctor.check(write_engine(tmp_path / "a", sm=70), target="triton:25.02", gpu="sm70")) == [
         "gpu-arch"
     ]
+    assert errors(trtdoctor.check(tmp_path / "a", target="tgi:3.3.4")) == ["gpu-arch"]
     turing = write_engine(tmp_path / "b", sm=75)
     assert warnings(trtdoctor.check(turing, target="triton:25.02", gpu="sm75")) == ["gpu-arch"]
     assert findings(trtdoctor.check(turing, target="tgi:3.3.4", gpu="sm75")) == []
@@ -76,6 +77,8 @@ def test_quantization(tmp_path, config, sm, severities):
     [
         (b"rtrt", 90, "triton:25.02", None, "compatible"),
         (b"rtrt", 90, "triton:25.02", "GH200", "incompatible"),
+        (b"rtrt", 90, "tgi:3.3.4", "GH200", "incompatible"),
+        (b"utrt", 87, "tgi:3.3.4", "Orin (nvgpu)", "unknown"),
         (b"utrt", 87, "tgi:3.3.4", None, "incompatible"),
         (b"utrt", 87, "triton:25.02", None, "incompatible"),
         (b"utrt", 87, "trtllm:0.17.0.post1", "Orin", "compatible"),

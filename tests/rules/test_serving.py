@@ -103,6 +103,7 @@ def test_context_logits_turn_reuse_off(tmp_path):
         (TRITON, "max_batch_size=1024", []),
         (TRITON, "max_beam_width=2", ["beam-width"]),
         (TRTLLM, "max_batch_size=64", []),
+        (TRTLLM, ["max_input_len=2048", "max_output_len=2049"], ["sequence-length"]),
         (TRTLLM, "max_batch_size=65", ["batch-size"]),
         (TRTLLM, "max_num_tokens=9000", ["sequence-length"]),
     ],

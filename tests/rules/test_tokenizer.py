@@ -84,3 +84,26 @@ def test_a_hub_name_without_a_network_is_unknown(engine, hub, cli_process):
     hub.shutdown()
     hub.server_close()
     assert cli_process(*arguments).status == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rule"),
+    [
+        ("tokenizer.model", LFS_POINTER, "lfs-pointer"),
+        ("tokenizer.model", "", "tokenizer-files"),
+        ("special_tokens_map.json", '{"eos', "tokenizer-files"),
+    ],
+)
+def test_the_files_of_a_slow_tokenizer_are_looked_at(engine, model, name, content, rule):
+    (model / "tokenizer.json").rename(model / "tokenizer.model")
+    write(model / name, content)
+    assert errors(trtdoctor.check(engine, target=TRITON, tokenizer=model)) == [rule]
+
+
+def test_a_tokenizer_with_code_of_its_own(engine, model):
+    write(model / "tokenizer_config.json", {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}})
+    assert trtdoctor.check(engine, target=TGI, tokenizer=model).verdict == "unknown"
+    (model / "tokenizer.json").unlink()
+    assert errors(trtdoctor.check(engine, target=TRITON, tokenizer=model)) == ["tokenizer-files"]
+    write(model / "own.py", "")
+    assert trtdoctor.check(engine, target=TRITON, tokenizer=model).verdict == "compatible"

@@ -102,3 +102,12 @@ def test_verdicts_with_strict_ignore_and_several_targets(engine):
     assert (verdict("triton:25.01"), verdict("triton:25.01", strict=True)) == ("compatible", "incompatible")
     ignored = trtdoctor.check(engine, target="triton:25.01", strict=True, ignore="trtllm-version")
     assert (ignored.verdict, only(ignored, "trtllm-version").ignored, undecided(ignored)) == ("compatible", True, [])
+
+
+def test_ignoring_that_there_is_no_engine_gives_no_pass(model):
+    assert trtdoctor.check(model, target="tgi:3.3.4", ignore="not-an-engine").verdict == "unknown"
+
+
+def test_a_server_that_cannot_take_the_kind_of_model_is_not_offered(tmp_path):
+    engine = write_engine(tmp_path, model={"architecture": "EncoderModel"})
+    assert "tgi" not in only(trtdoctor.check(engine, target="triton:24.12"), "tensorrt-version").remedy

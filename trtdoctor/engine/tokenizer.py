@@ -8,6 +8,7 @@ from msgspec import Struct
 from trtdoctor.engine.config import section
 from trtdoctor.engine.directory import CONFIG, GENERATION_CONFIG
 from trtdoctor.engine.jsonfile import JsonFile, read_json
+from trtdoctor.engine.weights import WeightsFile, examine
 from trtdoctor.results import Location
 from trtdoctor.storage import hub
 from trtdoctor.storage.backend import Entry, StorageError
@@ -27,6 +28,7 @@ class Tokenizer(Struct, kw_only=True):
     near: tuple[str, ...] = ()  # existing paths that may be meant
     names: tuple[str, ...] = ()
     files: dict[str, JsonFile] = {}
+    vocabularies: tuple[WeightsFile, ...] = ()  # the files that stand in for a missing tokenizer.json
     size: int | None = None  # the highest token id, plus one
 
     @property
@@ -36,6 +38,10 @@ class Tokenizer(Struct, kw_only=True):
     @property
     def has_weights(self) -> bool:
         return CONFIG in self.names and any(name.endswith((".safetensors", ".bin")) for name in self.names)
+
+
+def is_vocabulary(name: str) -> bool:
+    return name in ("merges.txt", "vocab.txt") or name.endswith((".model", ".tiktoken"))
 
 
 def read_tokenizer(storage: Storage, given: str, revision: str | None = None) -> Tokenizer:
@@ -68,7 +74,9 @@ def _local(storage: Storage, entry: Entry) -> Tokenizer:
     def read(name: str) -> JsonFile:
         return read_json(storage, storage.stat(join(entry.path, name)), MAX_TOKENIZER_BYTES)
 
-    return _filled(Tokenizer(given=entry.path, state="folder", entry=entry), names, read)
+    others = [] if FAST in names else sorted(name for name in names if is_vocabulary(name))
+    vocabularies = tuple(examine(storage, storage.stat(join(entry.path, name)), "vocabulary") for name in others)
+    return _filled(Tokenizer(given=entry.path, state="folder", entry=entry, vocabularies=vocabularies), names, read)
 
 
 def _on_the_hub(repository: str, revision: str | None) -> Tokenizer:
@@ -94,6 +102,10 @@ def _filled(tokenizer: Tokenizer, names: Collection[str], read: Callable[[str], 
     tokenizer.files = {name: read(name) for name in (vocabulary, SETTINGS) if name in names}
     if CONFIG in names and not _content(tokenizer, SETTINGS).get("tokenizer_class"):
         tokenizer.files[CONFIG] = read(CONFIG)
+    if "added_tokens_decoder" not in _content(tokenizer, SETTINGS):  # which replaces these two
+        tokenizer.files |= {
+            name: read(name) for name in ("special_tokens_map.json", "added_tokens.json") if name in names
+        }
     content = _content(tokenizer, vocabulary)
     ids = _ids(section(content, "model").get("vocab") if vocabulary == FAST else content)
     if ids:

@@ -12,11 +12,12 @@ from trtdoctor.storage.backend import Entry, StorageError
 from trtdoctor.storage.view import Storage, join
 
 _MAX_ADAPTERS = 1024
+Purpose = Literal["managed", "lora", "vocabulary"]
 
 
 class WeightsFile(Struct, frozen=True):
     file: Entry
-    purpose: Literal["managed", "lora"]
+    purpose: Purpose
     lfs_pointer: bool = False
     damage: str | None = None
 
@@ -26,11 +27,11 @@ def read_weights(storage: Storage, folder: str, config: EngineConfig) -> tuple[W
     if config.plugins.get("manage_weights") is True:
         for rank in range(config.world_size or 0):
             entry = storage.stat(join(folder, f"rank{rank}_managed_weights.safetensors"))
-            files.append(_examine(storage, entry, "managed"))
+            files.append(examine(storage, entry, "managed"))
     for relative in config.lora_paths[:_MAX_ADAPTERS]:
         # The runtime appends even an absolute path to the engine's folder.
         for entry in _adapter_files(storage, join(folder, relative.lstrip("/"))):
-            files.append(_examine(storage, entry, "lora"))
+            files.append(examine(storage, entry, "lora"))
     return tuple(files)
 
 
@@ -43,7 +44,7 @@ def _adapter_files(storage: Storage, path: str) -> list[Entry]:
     return [storage.stat(join(path, "adapter_config.json")), present]
 
 
-def _examine(storage: Storage, file: Entry, purpose: Literal["managed", "lora"]) -> WeightsFile:
+def examine(storage: Storage, file: Entry, purpose: Purpose) -> WeightsFile:
     if file.kind != "file":
         return WeightsFile(file, purpose)
     try:

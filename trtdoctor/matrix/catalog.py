@@ -1,5 +1,6 @@
 """The compatibility matrix: the shipped rows, and a user's on top. Each file is read when first needed."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -40,7 +41,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
 def release_key(runtime: str, version: str) -> tuple[str, object]:
     """0.17 and 0.17.0 are one TensorRT-LLM release, but a server's 3.3 is a tag that moves."""
-    version = version.lower()
+    version = re.sub(r"^v(?=\d)", "", version.lower())
     return runtime, (parse(version) or version) if runtime in ("trtllm", "optimum-nvidia") else version
 
 
@@ -88,7 +89,7 @@ class Matrix:
             image=row.image and row.image.replace("{version}", version),
             inferred=row.inferred,
             sources=tuple(source.replace("{version}", version) for source in sources),
-            no_engines=reason if row.engines else reason or "its row in the matrix says so",
+            no_engines={None: reason, True: None, False: reason or "its row in the matrix says so"}[row.engines],
         )
 
     def release(self, runtime: str, version: str | None) -> Target | None:

@@ -43,11 +43,13 @@ def all_targets(matrix: Matrix) -> list[Target]:
 
 def describe(target: Target, matrix: Matrix) -> ReleaseInfo:
     builds = target.trtllm and not target.no_engines
-    notes = (
+    notes: tuple[object, ...] = (
         target.no_engines and f"Loads no engines: {target.no_engines}.",
         target.unlisted,
         target.row and target.row.note,
     )
+    if target.row and not target.row.entrypoint:
+        notes += ("Its image does not start the server unless --entrypoint names the launcher.",)
     return ReleaseInfo(
         target=target.name,
         trtllm=target.trtllm,
@@ -58,6 +60,6 @@ def describe(target: Target, matrix: Matrix) -> ReleaseInfo:
         build_with=(matrix.builder_image(target) or f"tensorrt_llm=={target.trtllm}") if builds else None,
         inferred=bool(target.inferred),
         inferred_fields=target.inferred,
-        note=" ".join(note for note in notes if note) or None,
+        note=" ".join(str(note) for note in notes if note) or None,
         sources=target.sources,
     )

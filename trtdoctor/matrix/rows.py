@@ -31,7 +31,7 @@ class ReleaseRow(Row, frozen=True, kw_only=True):
     python: tuple[str, ...] = ()
     sms: tuple[Sm, ...] = ()
     image: Name | None = None
-    engines: bool = True
+    engines: bool | None = None
     entrypoint: bool = True
     generation_config: Literal["required", "optional", "unread"] | None = None
 

@@ -38,7 +38,8 @@ _OTHER_TAGS = {
 def resolve_target(text: str, matrix: Matrix) -> Target:
     """Raises UsageError for a name that is no runtime. A release or image that the matrix lacks is `unlisted`."""
     text = text.strip()
-    if "/" in text or any(target.image == text for target in matrix.releases.values()):
+    tagged = text.partition("@")[0].lower()
+    if "/" in text or any(target.image and target.image.lower() == tagged for target in matrix.releases.values()):
         return resolve_image(text, matrix)
     name, _, version = text.replace("==", ":").partition(":")
     name = name.strip().lower().replace("_", "-")
@@ -56,9 +57,8 @@ def resolve_target(text: str, matrix: Matrix) -> Target:
 
 
 def resolve_release(runtime: str, version: str, matrix: Matrix) -> Target:
-    listed = matrix.release(runtime, version)
     version = re.sub(r"^v(?=\d)", "", version)
-    if listed := listed or matrix.release(runtime, version):
+    if listed := matrix.release(runtime, version):
         if listed.no_engines or (listed.tensorrt and (listed.trtllm or runtime == "tensorrt")):
             return listed
         missing = "TensorRT-LLM" if listed.tensorrt else "TensorRT" if listed.trtllm else "TensorRT-LLM and TensorRT"

@@ -2,7 +2,7 @@
 
 from trtdoctor.matrix.listing import MatrixListing, ReleaseInfo
 from trtdoctor.report.page import Page, Span
-from trtdoctor.wording import command
+from trtdoctor.wording import COMMAND_INDENT, command, shell_word
 
 
 def _value(release: ReleaseInfo, field: str, mark: str) -> str:
@@ -46,7 +46,8 @@ def release_page(release: ReleaseInfo) -> Page:
             page.paragraph(
                 "This image has the same TensorRT-LLM and TensorRT. Build on the GPU that will serve.", indent=2
             )
-            page.remedy(command("docker", "run", "--rm", "-it", "--gpus", "all", release.build_with, "bash"))
+            image = shell_word(release.build_with)
+            page.remedy(f'{COMMAND_INDENT}docker run --rm -it --gpus all -v "$PWD:/work" -w /work {image} bash')
     if release.sources:
         page.gap()
         page.line(("Sources", "bold"))

@@ -66,6 +66,8 @@ class Page:
         self.paragraph(finding.message, indent=2)
         if not finding.ignored:
             self.remedy(finding.remedy)
+        elif finding.ignored_reason:
+            self.paragraph(finding.ignored_reason, indent=2, style="dim", label=("Ignored: ", "dim"))
 
     def remedy(self, remedy: str) -> None:
         for line in filter(None, remedy.split("\n")):

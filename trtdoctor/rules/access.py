@@ -7,6 +7,7 @@ from trtdoctor.engine.jsonfile import JsonFile
 from trtdoctor.engine.summary import NEXT_STEP, unavailable
 from trtdoctor.results import Finding
 from trtdoctor.rules.case import Case, Outcomes, finding, undecided
+from trtdoctor.rules.remedies import beside
 from trtdoctor.storage.backend import Entry
 from trtdoctor.wording import command, listing, operand, remedy
 
@@ -22,7 +23,7 @@ def holds_no_engine(case: Case) -> Outcomes:
     if engine.layout == "checkpoint":
         advice = remedy(
             "Build it on the GPU that will serve it, with the target's TensorRT-LLM (`trtdoctor matrix TARGET`):",
-            command("trtllm-build", "--checkpoint_dir", path, "--output_dir", path.rstrip("/") + "-engine"),
+            command("trtllm-build", "--checkpoint_dir", path, "--output_dir", beside(engine.path, "engine")),
         )
     elif engine.layout == "huggingface":
         advice = remedy(
@@ -33,6 +34,7 @@ def holds_no_engine(case: Case) -> Outcomes:
         advice = "Give the folder that holds config.json and rank0.engine, or a folder above it."
     message = f"{engine.path} {NEXT_STEP[engine.layout]}."
     yield finding("not-an-engine", "error", engine.path, message, advice, engine.layout, "an engine")
+    yield from undecided("there is no engine to check", "tensorrt-version")
 
 
 def found_deeper(case: Case) -> Outcomes:

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from trtdoctor.deployment.runtimes import Runtime
-from trtdoctor.engine.config import MAX_WORLD_SIZE, EngineConfig, config_kind, positive
+from trtdoctor.engine.config import MAX_WORLD_SIZE, EngineConfig, config_kind, positive, section
 from trtdoctor.engine.jsonfile import QUIRK_NAMES, JsonFile, Quirk, json_type
 from trtdoctor.engine.summary import unavailable
 from trtdoctor.matrix.versions import parse
@@ -41,7 +41,7 @@ _MODEL_KEYS = (
     Key("pretrained_config.mapping.tp_size", "a number"),
     Key("pretrained_config.quantization", "an object"),
     Key("build_config.lora_config", first=(0, 9)),
-    Key("build_config.max_seq_len", first=(0, 11), last=(0, 16), python=True),
+    Key("build_config.max_seq_len", first=(0, 11)),
     Key("build_config.kv_cache_type", first=(0, 13), last=(0, 16), python=True),
 )
 _LEGACY_KEYS = (
@@ -65,8 +65,11 @@ _RECURRENT_KEYS = (
     *(Key(f"pretrained_config.{name}", first=(0, 10)) for name in ("state_size", "conv_kernel", "rnn_hidden_size")),
     Key("pretrained_config.rnn_conv_dim_size", first=(0, 12)),
 )
-# These have defaults, but the wrong type still throws.
-_TYPED_LIMITS = ("max_batch_size", "max_beam_width", "max_input_len", "max_seq_len")
+# Required or not, these throw when they have another type, and the runtime divides by some.
+_LIMITS = ("max_batch_size", "max_beam_width", "max_input_len", "max_seq_len")
+_SIZES = ("num_hidden_layers", "num_attention_heads", "hidden_size", "num_layers", "num_heads", "tensor_parallel")
+_PARALLEL_SIZES = ("tp_size", "pp_size", "cp_size")
+_SWITCHES = ("gather_context_logits", "gather_generation_logits")
 
 
 def config_file(case: Case) -> Outcomes:
@@ -189,20 +192,27 @@ def _faults(
         elif wanted and json_type(value) != wanted:
             faults[path] = f"{path} is {json_type(value)}, not {wanted}"
     for name, text in _value_faults(config, line):
-        faults.setdefault(name, text)
+        if not any(path.endswith(f".{name}") for path in faults):
+            faults[name] = text
     if config.world_size is None and not faults and config.role != "vision":
         faults["tp_size"] = f"the parallel sizes do not give a number of ranks from 1 to {MAX_WORLD_SIZE}"
     return [(path.rpartition(".")[2], text) for path, text in faults.items()]
 
 
 def _value_faults(config: EngineConfig, line: tuple[int, int] | None) -> list[tuple[str, str]]:
-    if config.role == "vision":
+    if config.role == "vision" or (config.legacy and config.role == "encoder"):
         return []
     faults = []
-    for name in _TYPED_LIMITS:
-        value = config.build.get(name, 0)
-        if json_type(value) != "a number":
-            faults.append((name, f"{name} is {json_type(value)}, not a number"))
+    mapping = section(config.model, "mapping")
+    # Mamba has no attention heads to count.
+    sizes = () if config.recurrent else _SIZES
+    for part, names in ((config.build, _LIMITS), (config.model, sizes), (mapping, _PARALLEL_SIZES)):
+        for name in (name for name in names if name in part and positive(part[name]) is None):
+            shown = part[name] if json_type(part[name]) == "a number" else json_type(part[name])
+            faults.append((name, f"{name} is {shorten(str(shown))}, not a positive whole number"))
+    for name in _SWITCHES:
+        if not isinstance(config.build.get(name, False), bool):
+            faults.append((name, f"{name} is {json_type(config.build[name])}, not a boolean"))
     if config.dtype and config.dtype not in _DTYPES:
         faults.append(("dtype", f"the dtype {shorten(config.dtype)!r} is not {listing(_DTYPES, 'or')}"))
     cache = config.build.get("kv_cache_type")
@@ -211,7 +221,7 @@ def _value_faults(config: EngineConfig, line: tuple[int, int] | None) -> list[tu
     packed = config.plugins.get("remove_input_padding") is True
     if line and line >= (0, 11) and packed and config.limits["max_num_tokens"] is None:
         faults.append(("max_num_tokens", "remove_input_padding is on without max_num_tokens"))
-    stated = positive(config.model["mapping"].get("world_size")) if config.tp and not config.legacy else None
+    stated = positive(mapping.get("world_size"))
     if stated and config.world_size and stated != config.world_size:
         faults.append(("world_size", f"world_size is {stated}, but tp x pp x cp is {config.world_size}"))
     return faults

@@ -9,8 +9,8 @@ from trtdoctor.matrix.rows import QuantizationRow
 from trtdoctor.matrix.versions import numbers
 from trtdoctor.results import Finding, Location, Quantization, Severity
 from trtdoctor.rules import remedies
-from trtdoctor.rules.case import Case, Outcomes, finding, not_asked, undecided
-from trtdoctor.wording import counted, listing, size_text, sm_text
+from trtdoctor.rules.case import Case, Outcomes, finding, has_error, not_asked, undecided
+from trtdoctor.wording import counted, listing, remedy, size_text, sm_text
 
 _GPU_RULES = ("gpu-arch", "gpu-model", "quantization-support")
 _PLATFORM_NAMES = {
@@ -48,6 +48,11 @@ def gpu_rules(case: Case) -> Outcomes:
     gpu, problem = case.deployment.gpu, case.deployment.gpu_problem
     if gpu is None:
         yield from undecided(problem, *_GPU_RULES) if problem else not_asked("no --gpu was given", *_GPU_RULES)
+        # If the target has dropped the plan's own architecture, no GPU can serve it.
+        plan = next((plan for plan in case.engine.readable_plans if plan.hardware_compatibility == "none"), None)
+        if plan and plan.device:
+            own = Gpu(name=f"the plan's SM {sm_text(plan.device.sm)}", given="", sm=plan.device.sm)
+            yield from (one for one in _supported_by_target(case, own) if one.severity == "error")
         return
     answers = [runs_on_sm(plan, gpu.sm) for plan in case.engine.plans]
     if False in answers and True not in answers:
@@ -65,11 +70,14 @@ def _other_architecture(case: Case, gpu: Gpu, plan: Plan) -> Finding:
     assert plan.device is not None
     need = describe_need(plan.device.sm, plan.hardware_compatibility, case.matrix)
     message = f"The plan runs on {need}, but the GPU is {_named(gpu)}."
-    advice = remedies.either(f"Serve it on {need}.", remedies.rebuild(case, f"Rebuild it on {gpu.name}"))
+    rebuild = remedies.rebuild(case, f"Rebuild it on {gpu.name}")
+    if has_error(_quantization(case, gpu)):
+        rebuild = remedy(f"Rebuild it on {gpu.name} with a quantization and dtype that this GPU has.")
+    advice = remedies.either(f"Serve it on {need}.", rebuild)
     return finding("gpu-arch", "error", plan.file.path, message, advice, sm_text(plan.device.sm), sm_text(gpu.sm))
 
 
-def _supported_by_target(case: Case, gpu: Gpu) -> Outcomes:
+def _supported_by_target(case: Case, gpu: Gpu) -> Iterator[Finding]:
     target = case.deployment.target
     documented = case.matrix.architectures(target.trtllm) if target and case.server else None
     if target is None or documented is None:
@@ -181,7 +189,7 @@ def _hosts(case: Case, plan: Plan) -> set[str]:
         rows = tuple(row for row in case.matrix.gpus.values() if row.sm == sm)
     hosts: set[str] = {row.platform for row in rows}
     hosts |= {"windows"} if "linux-x86_64" in hosts else set()
-    return hosts & allowed or allowed
+    return hosts & allowed or (hosts if deployment.gpu and deployment.gpu.rows else allowed)
 
 
 def _writers(case: Case, plan: Plan, tag: str) -> set[str]:
@@ -210,6 +218,9 @@ def platform(case: Case) -> Outcomes:
         reason = (
             f"the plan was built on {_PLATFORM_NAMES[plan.platform]}, and the tags of those platforms are not known"
         )
+        yield from undecided(reason, "platform")
+    elif deployment.runtime and not hosts & deployment.runtime.platforms:
+        reason = f"no build of {deployment.runtime.title} for {_PLATFORM_NAMES[plan.platform]} is known"
         yield from undecided(reason, "platform")
 
 

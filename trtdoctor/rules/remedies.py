@@ -7,6 +7,7 @@ from trtdoctor.rules.case import Case
 from trtdoctor.wording import command, listing, operand, remedy
 
 MODEL_PLACEHOLDER = "MODEL"
+TGI_LAUNCHER = "/usr/local/tgi/bin/text-generation-launcher"
 
 
 def _model(case: Case) -> str:
@@ -32,11 +33,12 @@ def _target_name(case: Case) -> str:
     return f"trtllm:{config.builder}" if config and config.builder else "TARGET"
 
 
-def _output(path: str) -> str:
+def beside(path: str, suffix: str) -> str:
+    """A new folder next to this one, never inside it."""
     folder = path.rstrip("/")
     if "://" in path:
-        return "rebuilt"
-    return operand(f"{folder}/../rebuilt" if folder.rpartition("/")[2] in (".", "..") else f"{folder}-rebuilt")
+        return suffix
+    return operand(f"{folder}/../{suffix}" if folder.rpartition("/")[2] in (".", "..") else f"{folder}-{suffix}")
 
 
 def rebuild(case: Case, sentence: str = "Rebuild the engine", *settings: str) -> str:
@@ -47,7 +49,9 @@ def rebuild(case: Case, sentence: str = "Rebuild the engine", *settings: str) ->
     argv = ["trtdoctor", "rebuild", operand(engine.path), "--target", _target_name(case), "--model", model]
     argv += ["--gpu", deployment.gpu.given] if deployment.gpu else []
     argv += [word for setting in settings for word in ("--set", setting)]
-    return remedy(_ask(sentence, model), command(*argv, *deployment.repeated_flags, "--output", _output(engine.path)))
+    return remedy(
+        _ask(sentence, model), command(*argv, *deployment.repeated_flags, "--output", beside(engine.path, "rebuilt"))
+    )
 
 
 def fix(case: Case, sentence: str, needs_model: bool = False) -> str:
@@ -75,7 +79,8 @@ def fetch_again(what: str) -> str:
 def other_servers(case: Case, accepting: Sequence[Target]) -> str:
     """The tags that take the engine as it is: the same runtime's if it has any, as that is the smallest change."""
     wanted = case.deployment.target
-    usable = [target for target in accepting if target.version != "latest"]
+    # A tag that moves, or a server with no published image, is no way out.
+    usable = [one for one in accepting if one.version != "latest" and (one.image or one.runtime != "tgi")]
     builder = case.engine.config and case.engine.config.builder
     usable = [target for target in usable if target.trtllm == builder] or usable
     if not usable:
@@ -84,9 +89,13 @@ def other_servers(case: Case, accepting: Sequence[Target]) -> str:
     newest = {target.runtime: target for target in usable}
     names = [target.name for target in same_runtime[-3:]]
     names += [target.name for target in newest.values() if target.name not in names]
-    image = next((target.image for target in (*same_runtime[-1:], *newest.values()) if target.image), None)
+    best = next((target for target in (*same_runtime[-1:], *newest.values()) if target.image), None)
     sentence = f"Serve it as it is on {listing(names, 'or')}"
-    return remedy(f"{sentence}:", command("docker", "pull", image)) if image else remedy(f"{sentence}.")
+    if best is None or best.image is None:
+        return remedy(f"{sentence}.")
+    if best.row and not best.row.entrypoint:
+        sentence += f". Start this image with --entrypoint {TGI_LAUNCHER}"
+    return remedy(f"{sentence}:", command("docker", "pull", best.image))
 
 
 def either(first: str, rebuilding: str) -> str:

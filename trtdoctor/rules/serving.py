@@ -29,6 +29,7 @@ def serving(case: Case) -> Outcomes:
             yield from _paged_context(case, server, config)
         yield from _limits(case, server, config)
         yield from _limits_among_themselves(case)
+        yield from _input_plus_output(case, config)
 
 
 def _inflight_batching(case: Case, server: Runtime, config: EngineConfig) -> Outcomes:
@@ -155,6 +156,18 @@ def _limits(case: Case, server: Runtime, config: EngineConfig) -> Outcomes:
             advice = remedies.either(f"Set {setting.name} to {limit} or less.", rebuild)
             where = setting.location if setting.location.file else case.in_config(key)
             yield finding(rule, "error" if is_users else "warning", where, message, advice, setting.value, limit)
+
+
+def _input_plus_output(case: Case, config: EngineConfig) -> Outcomes:
+    """ModelRunnerCpp asserts that the two fit into one sequence."""
+    given = [case.deployment.settings.get(name) for name in ("max_input_len", "max_output_len")]
+    lengths = [int(one.value) for one in given if one and str(one.value).isdecimal() and len(str(one.value)) < 20]
+    limit = config.limits["max_seq_len"]
+    if len(lengths) == 2 and limit and sum(lengths) > limit and config.role == "llm":
+        message = f"max_input_len and max_output_len add up to {sum(lengths)}, but the engine takes at most {limit}."
+        rebuild = remedies.rebuild(case, "Rebuild it", f"max_seq_len={sum(lengths)}")
+        advice = remedies.either(f"Lower them to {limit} in all.", rebuild)
+        yield finding("sequence-length", "error", case.in_config("max_seq_len"), message, advice, sum(lengths), limit)
 
 
 def _limits_among_themselves(case: Case) -> Outcomes:

@@ -4,15 +4,17 @@ import posixpath
 
 from trtdoctor.engine.config import config_kind, section
 from trtdoctor.engine.directory import CONFIG
-from trtdoctor.engine.jsonfile import QUIRK_NAMES
+from trtdoctor.engine.jsonfile import QUIRK_NAMES, JsonFile
 from trtdoctor.engine.summary import unavailable
-from trtdoctor.engine.tokenizer import FAST, SETTINGS, VOCAB, Tokenizer
+from trtdoctor.engine.tokenizer import FAST, SETTINGS, VOCAB, Tokenizer, is_vocabulary
+from trtdoctor.engine.weights import WeightsFile
 from trtdoctor.results import Finding, Location
 from trtdoctor.rules.access import dangling, lfs_pointers
 from trtdoctor.rules.case import Case, Outcomes, finding, has_error, not_asked, undecided
 from trtdoctor.wording import listing, remedy
 
 _RULES = ("tokenizer-path", "tokenizer-files", "tokenizer-vocab")
+_COPY_AGAIN = "Copy it from the source model again."
 _SOURCE = "Point the server at the folder of the model that the engine was built from, or at its Hub name."
 # Engines pad their vocabulary, by a tenth in one real config. Far beyond that, the tokenizer is another model's.
 _SMALLEST_SHARE = 0.75
@@ -62,9 +64,12 @@ def _wrong_path(tokenizer: Tokenizer) -> Finding:
 
 def _files(case: Case, tokenizer: Tokenizer) -> Outcomes:
     files = list(tokenizer.files.values())
-    if links := [file.file for file in files if file.file.kind == "dangling"]:
+    opened: list[JsonFile | WeightsFile] = [*files, *tokenizer.vocabularies]
+    for empty in (file for file in tokenizer.vocabularies if file.damage and file.file.name != "merges.txt"):
+        yield finding("tokenizer-files", "error", empty.file.path, f"{empty.file.name} {empty.damage}.", _COPY_AGAIN)
+    if links := [file.file for file in opened if file.file.kind == "dangling"]:
         yield dangling(links)
-    if pointers := [file.file for file in files if file.lfs_pointer]:
+    if pointers := [file.file for file in opened if file.lfs_pointer]:
         yield lfs_pointers(pointers)
     for file in files:
         name, where = (
@@ -76,10 +81,23 @@ def _files(case: Case, tokenizer: Tokenizer) -> Outcomes:
             yield from undecided(f"{name} {unavailable(file.file)}", "tokenizer-files")
         elif file.error or quirks or file.file.kind not in ("file", "dangling"):
             fault = file.error or (f"has {listing(quirks)}" if quirks else unavailable(file.file))
-            yield finding("tokenizer-files", "error", where, f"{name} {fault}.", "Copy it from the source model again.")
+            yield finding("tokenizer-files", "error", where, f"{name} {fault}.", _COPY_AGAIN)
     if all(file.content is not None for file in files) and (fault_text := _cannot_load(case, tokenizer)):
         folder = tokenizer.near[0] if tokenizer.state == "wrong-case" else tokenizer.given
         yield finding("tokenizer-files", "error", folder, f"{folder} {fault_text}.", _SOURCE)
+    elif case.server and case.server.tokenizer == "fast" and _own_code(tokenizer):
+        reason = f"the tokenizer names code of its own, which {case.server.title} does not run: it loads only if "
+        yield from undecided(reason + "transformers has that class built in", "tokenizer-files")
+
+
+def _own_code(tokenizer: Tokenizer) -> list[str]:
+    """The classes in `auto_map`, each written as module.Class or as repository--module.Class."""
+    file = tokenizer.files.get(SETTINGS)
+    settings = (file.content if file else None) or {}
+    classes = section(settings, "auto_map").get("AutoTokenizer") or settings.get("auto_map")
+    if not isinstance(classes, list) or settings.get("tokenizer_class") == "PreTrainedTokenizerFast":
+        return []
+    return [name for name in classes if isinstance(name, str)]
 
 
 def _cannot_load(case: Case, tokenizer: Tokenizer) -> str | None:
@@ -88,8 +106,8 @@ def _cannot_load(case: Case, tokenizer: Tokenizer) -> str | None:
     content = {name: file.content or {} for name, file in tokenizer.files.items()}
     settings, config = content.get(SETTINGS, {}), content.get(CONFIG, {})
     convertible = {VOCAB, "merges.txt"} <= names or "vocab.txt" in names
-    has_remote_code = "AutoTokenizer" in section(settings, "auto_map")
-    has_other_files = has_remote_code or any(name.endswith((".model", ".tiktoken")) for name in names)
+    has_remote_code = any("--" in name or f"{name.partition('.')[0]}.py" in names for name in _own_code(tokenizer))
+    has_other_files = has_remote_code or any(is_vocabulary(name) for name in names - {"merges.txt"})
     is_engine = config_kind(config) in ("versioned", "legacy", "checkpoint")
     if FAST not in names and not convertible and not has_other_files:
         return "holds no tokenizer" + (": it is a TensorRT-LLM folder, and those have none" if is_engine else "")

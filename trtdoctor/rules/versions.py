@@ -1,5 +1,7 @@
 """The engine's TensorRT and TensorRT-LLM against the target's."""
 
+from trtdoctor.deployment.runtimes import runtime_of
+from trtdoctor.engine.config import EngineConfig
 from trtdoctor.engine.plan import Plan
 from trtdoctor.matrix.catalog import Target
 from trtdoctor.matrix.versions import minor, numbers, relation
@@ -18,16 +20,21 @@ def accepting(case: Case) -> tuple[Target, ...]:
     tensorrt = versions.pop() if len(versions) == 1 else None
     if tensorrt is None or config is None or (config.builder is None and not config.legacy):
         return ()
-    return case.matrix.accepting(config.builder, tensorrt)
+    return tuple(target for target in case.matrix.accepting(config.builder, tensorrt) if _reads(target, config))
+
+
+def _reads(target: Target, config: EngineConfig) -> bool:
+    if config.role == "llm" and not config.legacy:
+        return True
+    runtime = runtime_of(target)
+    return runtime is None or not (runtime.decoder_only if config.role != "llm" else runtime.needs_versioned_config)
 
 
 def runs_on(case: Case) -> tuple[str, ...]:
     plans = case.engine.readable_plans
     if case.engine.layout == "plan":
         return tuple(f"tensorrt:{plan.tensorrt}" for plan in plans)
-    config = case.engine.config
-    targets = [target for target in accepting(case) if not (config and config.legacy and target.runtime == "tgi")]
-    return tuple(target.name for target in targets)
+    return tuple(target.name for target in accepting(case))
 
 
 def why_no_engines(case: Case) -> str | None:
@@ -96,7 +103,9 @@ def _tensorrt(case: Case, target: Target) -> Outcomes:
     plans = [plan for plan in engine.plans if plan.kind == "plan" and plan.version]
     if target.tensorrt is None:
         reason = f"the TensorRT of {target.name} is not known"
-        skip = not_asked if _is_own_builder(case, target) else undecided
+        usual = case.matrix.release("trtllm", target.trtllm)
+        is_unusual = usual is not None and any(usual.tensorrt not in (None, plan.tensorrt) for plan in plans)
+        skip = not_asked if _is_own_builder(case, target) and not is_unusual else undecided
         yield from skip(reason, "tensorrt-version")
         return
     wanted = numbers(target.tensorrt)
@@ -201,7 +210,7 @@ def known_issues(case: Case) -> Outcomes:
             f"The image of {target.name} has no TGI entrypoint{inferred}, so the documented docker run command "
             'ends in "exec: --: invalid option".'
         )
-        advice = "Add --entrypoint /usr/local/tgi/bin/text-generation-launcher before the image's name."
+        advice = f"Add --entrypoint {remedies.TGI_LAUNCHER} before the image's name."
         yield finding("known-issue", "warning", Location(), message, advice, target.name)
     if server.decoder_only and config and config.role != "llm":
         message = f"{server.title} serves decoder-only models, and this is the {config.role} part of another kind."

@@ -2,6 +2,7 @@
 
 from trtdoctor.engine.summary import unavailable
 from trtdoctor.rules.case import Case, Outcomes, finding, not_asked, undecided
+from trtdoctor.rules.remedies import beside
 from trtdoctor.wording import command, listing, operand, remedy
 
 
@@ -43,7 +44,13 @@ def _stripped(case: Case) -> Outcomes:
     refit = remedy(
         "Put the weights back from the checkpoint:",
         command(
-            "trtllm-refit", "--engine_dir", path, "--checkpoint_dir", "CHECKPOINT", "--output_dir", f"{path}-refit"
+            "trtllm-refit",
+            "--engine_dir",
+            path,
+            "--checkpoint_dir",
+            "CHECKPOINT",
+            "--output_dir",
+            beside(engine.path, "refit"),
         ),
     )
     if flagged:
