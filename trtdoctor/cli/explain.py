@@ -1,0 +1,49 @@
+"""`trtdoctor explain`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from trtdoctor.cli.options import Format, FormatOption, MatrixOption, MountOption, print_json
+from trtdoctor.errors import UsageError
+
+
+def explain(
+    log: Annotated[
+        str | None, typer.Argument(metavar="[LOG | -]", help="The log, plain or compressed; standard input without it.")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The engine, to confirm or rule out each cause from its files.")
+    ] = None,
+    mount: MountOption = None,
+    matrix: MatrixOption = None,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Name the cause of a crash from a server's or a build's log.
+
+    Exits with 1 when it names an error, 0 for a healthy start, 2 for wrong usage and 3 when it recognises neither.
+    """
+    from trtdoctor.checking.run import engines_at, open_storage
+    from trtdoctor.deployment.flags import repeated_flags
+    from trtdoctor.logs.explain import explain_log
+    from trtdoctor.logs.results import EXIT_STATUS
+    from trtdoctor.logs.source import open_log
+    from trtdoctor.matrix.catalog import Matrix
+
+    if log is None and (sys.stdin is None or sys.stdin.isatty()):
+        raise UsageError("Give a LOG, or pipe one in: docker logs NAME 2>&1 | trtdoctor explain")
+    storage, rows = open_storage(mount or ()), Matrix(matrix or ())
+    engines = [] if engine is None else list(engines_at([engine], storage))
+    path = "-" if log is None else log
+    with open_log(path) as stream:
+        explanation = explain_log(
+            stream, "<stdin>" if path == "-" else path, rows, engines, repeated_flags(storage, rows)
+        )
+    if output_format is Format.json:
+        print_json(explanation)
+    else:
+        from trtdoctor.report.explain_text import explain_page
+
+        explain_page(explanation, has_engine=engine is not None).print()
+    raise typer.Exit(EXIT_STATUS[explanation.verdict])

@@ -1,0 +1,139 @@
+"""From the signatures that a log holds to findings: one for each cause, and none for what follows from it."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from trtdoctor.deployment.model import Deployment
+from trtdoctor.deployment.runtimes import runtime_of
+from trtdoctor.engine.config import read_config
+from trtdoctor.engine.directory import Engine
+from trtdoctor.logs.facts import Knowledge
+from trtdoctor.logs.scan import Hit
+from trtdoctor.logs.signatures import Meaning
+from trtdoctor.matrix.catalog import Target
+from trtdoctor.results import Finding, Location, Severity
+from trtdoctor.rules import remedies
+from trtdoctor.rules.case import Case, finding
+from trtdoctor.wording import remedy, shorten, size_text
+
+ENGINE_PLACEHOLDER = "ENGINE"
+_SAME_ERROR_LINES = 50
+_FIELD = re.compile(r"\{(\w+)(:size)?\}")
+
+
+class Cause(Struct, frozen=True):
+    hit: Hit
+    meaning: Meaning
+    values: dict[str, str]
+
+    @property
+    def rule(self) -> str | None:
+        """None for a line that says that something failed, and not why."""
+        return self.meaning.rule
+
+    @property
+    def is_error(self) -> bool:
+        return self.meaning.severity == "error"
+
+
+def interpret(hits: list[Hit], known: Mapping[str, str]) -> list[Cause]:
+    causes = []
+    for hit in hits:
+        # One error often takes several lines, each with some of its values.
+        near = [other for other in hits if abs(other.line.line - hit.line.line) <= _SAME_ERROR_LINES]
+        kin = [other for other in near if other.signature.rule == hit.signature.rule and other.signature.rule]
+        values = {name: value for other in reversed(kin) for name, value in other.values.items()}
+        values = _with_derived({**values, **known, **hit.values})
+        for meaning in (*hit.signature.variants, hit.signature):
+            if all(re.fullmatch(pattern, values.get(name, "")) for name, pattern in meaning.when.items()):
+                causes.append(Cause(hit, meaning, values))
+                break
+    return causes
+
+
+def _with_derived(values: dict[str, str]) -> dict[str, str]:
+    if {"have", "beams", "block", "blocks"} <= values.keys():
+        have, beams, block, blocks = (int(values[name]) for name in ("have", "beams", "block", "blocks"))
+        values["need"] = str(beams * block * blocks)
+        values["fitting"] = str(have // max(beams * block, 1) * block or "")
+    given, largest = (re.findall(r"\d{1,18}", values.get(name, "")) for name in ("shape", "largest"))
+    if len(given) > 1 and largest and int(given[0]) <= int(largest[0]):
+        values["first_dimension_fits"] = "yes"
+    return values
+
+
+def first_causes(causes: list[Cause]) -> list[Cause]:
+    """In the log's order. For each rule, an error that gives details wins over one that does not."""
+    by_rule: dict[str, Cause] = {}
+    for cause in sorted(causes, key=lambda cause: (not cause.is_error, cause.hit.signature.vague)):
+        earlier = {other.rule for other in causes if other.is_error and other.hit.position < cause.hit.position}
+        if cause.rule and not earlier.intersection(cause.hit.signature.follows):
+            by_rule.setdefault(cause.rule, cause)
+    return sorted(by_rule.values(), key=lambda cause: (not cause.is_error, cause.hit.position))
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """The first of the wordings between ` | ` whose values are all known, or nothing."""
+
+    def value(match: re.Match[str]) -> str:
+        return size_text(int(values[match[1]])) if match[2] else shorten(values[match[1]], 200)
+
+    for wording in template.split(" | "):
+        if all(values.get(name) for name, _ in _FIELD.findall(wording)):
+            return _FIELD.sub(value, wording)
+    return ""
+
+
+def sentences(templates: Iterable[str], values: Mapping[str, str]) -> str:
+    return " ".join(filter(None, (fill(template, values) for template in templates)))
+
+
+def to_finding(cause: Cause, knowledge: Knowledge, log: str, engine: str | None, severity: Severity) -> Finding:
+    meaning, values = cause.meaning, cause.values
+    assert meaning.rule is not None
+    message = sentences(meaning.message, values)
+    if meaning.rule == "tensorrt-version" and (sides := _inferred_sides(knowledge)):
+        message += f" The {sides} TensorRT is inferred from the matrix."
+    return finding(
+        meaning.rule,
+        severity,
+        Location(log, cause.hit.line.line),
+        message,
+        _remedy(cause, knowledge, engine),
+        fill(meaning.found, values) or None,
+        fill(meaning.expected, values) or None,
+    )
+
+
+def _inferred_sides(knowledge: Knowledge) -> str:
+    return " and the ".join(f"{side}'s" for side in ("engine", "runtime") if f"{side}_tensorrt" in knowledge.inferred)
+
+
+def _remedy(cause: Cause, knowledge: Knowledge, path: str | None) -> str:
+    """The commands come from `check`'s own remedies, given an engine of which only the builder is known."""
+    meaning, values, target = cause.meaning, cause.values, knowledge.target
+    advice = remedy(sentences(meaning.remedy, values))
+    if meaning.then is None:
+        return advice
+    if target is None and (meaning.then == "other-version" or "builder" not in values):
+        target = Target(name="TARGET", runtime=None)
+    engine = Engine(
+        path=path or ENGINE_PLACEHOLDER,
+        layout="engine",
+        config=read_config({"version": values.get("builder"), "build_config": {}}),
+    )
+    case = Case(engine, Deployment(target=target, runtime=target and runtime_of(target)), knowledge.matrix)
+    if meaning.then == "fix":
+        return f"{advice}\n{remedies.fix(case, 'To write the file', needs_model=True)}"
+    settings = filter(None, (fill(setting, values) for setting in meaning.settings))
+    if meaning.then == "rebuild":
+        return remedies.either(advice, remedies.rebuild(case, "Rebuild the engine", *settings))
+    built = knowledge.matrix.release("trtllm", values.get("builder"))
+    tensorrt = values.get("engine_tensorrt") or (built and built.tensorrt)
+    accepting = knowledge.matrix.accepting(values.get("builder"), tensorrt) if tensorrt else ()
+    is_llm = "builder" in values or "server" in values
+    stay = (is_llm and remedies.other_servers(case, accepting)) or advice
+    name = knowledge.target.name if knowledge.target else "the server's release"
+    return remedies.either(stay, remedies.rebuild(case, f"Rebuild it for {name}"))

@@ -1,0 +1,135 @@
+"""Joins the steps of `explain`: scan, facts, causes, the files, and the verdict."""
+
+from collections.abc import Sequence
+from typing import IO
+
+from msgspec.structs import replace
+
+from trtdoctor.engine.directory import Engine
+from trtdoctor.logs.causes import Cause, first_causes, interpret, sentences, to_finding
+from trtdoctor.logs.confirm import Files
+from trtdoctor.logs.facts import Knowledge
+from trtdoctor.logs.results import Candidate, Explanation, Line, LogVerdict
+from trtdoctor.logs.scan import Scan
+from trtdoctor.logs.signatures import signatures
+from trtdoctor.logs.source import Source
+from trtdoctor.matrix.catalog import Matrix
+from trtdoctor.results import Finding
+from trtdoctor.rules.catalog import RULES
+
+_VERSION_RULES = ("tensorrt-version", "trtllm-version")
+
+
+def explain_log(
+    stream: IO[bytes], name: str, matrix: Matrix, engines: Sequence[Engine] = (), repeated_flags: tuple[str, ...] = ()
+) -> Explanation:
+    source = Source(stream, name)
+    scan = Scan(source)
+    hits = scan.hits(signatures().cause)
+    knowledge = Knowledge(scan, hits, matrix)
+    causes = _without_survived(interpret(hits, knowledge.values), scan)
+    failures = [cause for cause in causes if cause.rule is None]
+    named = first_causes(causes)
+    named = [_by_versions(cause, knowledge) if cause.rule == "config-schema" else cause for cause in named]
+    if not any(cause.is_error for cause in named):
+        named += [told for cause in failures if (told := _by_versions(cause, knowledge)).rule][:1]
+    named = first_causes(named)
+    path = engines[0].path if engines else None
+    findings = [to_finding(cause, knowledge, name, path, cause.meaning.severity) for cause in named]
+
+    errors = [cause for cause in named if cause.is_error]
+    open_ended = errors or [cause for cause in failures if cause.meaning.candidates][:1]
+    rules = [rule for cause in open_ended for rule in (cause.rule, *cause.meaning.candidates) if rule]
+    candidates = [Candidate(rule) for rule in dict.fromkeys(rules)]
+    if engines:
+        files = Files(engines, knowledge, repeated_flags)
+        candidates = [files.weigh(candidate.rule) for candidate in candidates]
+        findings = _with_files(findings, named, files, has_failed=bool(errors or failures))
+    elif not any(cause.meaning.candidates for cause in open_ended):
+        candidates = []
+
+    verdict: LogVerdict = "unrecognised"
+    lines = [cause.hit.line for cause in named]
+    if any(one.severity == "error" for one in findings):
+        verdict, lines = "error", lines + [cause.hit.line for cause in open_ended]
+    elif scan.start and not (failures or scan.trouble or source.damage):
+        verdict, lines = "healthy", [*lines, scan.start.line]
+    else:
+        ends = [cause.hit for cause in failures[:1]] + ([scan.trouble] if scan.trouble else [])
+        lines += [hit.line for hit in ends] + scan.notable.best()
+    return Explanation(
+        verdict=verdict,
+        summary=_summary(verdict, findings, failures, scan),
+        findings=tuple(sorted(findings, key=lambda one: one.severity != "error")),
+        facts=knowledge.facts(),
+        candidates=tuple(candidates),
+        lines=_in_order(lines),
+        notes=(source.damage,) if source.damage else (),
+    )
+
+
+def _without_survived(causes: list[Cause], scan: Scan) -> list[Cause]:
+    """A builder that runs out of memory on one tactic tries another, and prints the same error."""
+    if scan.start is None or any(cause.rule is None for cause in causes):
+        return causes
+    start = scan.start.position
+    return [
+        replace(cause, meaning=replace(cause.meaning, severity="warning"))
+        if cause.hit.signature.survivable and cause.hit.position < start
+        else cause
+        for cause in causes
+    ]
+
+
+def _by_versions(cause: Cause, knowledge: Knowledge) -> Cause:
+    """Where the log's own versions differ, they are the cause of a failure that they can explain."""
+    rule = knowledge.version_rule
+    if rule is None or not set(_VERSION_RULES).intersection(cause.meaning.candidates):
+        return cause
+    meaning = next(signature for signature in signatures().cause if signature.rule == rule)
+    symptom = cause.meaning.message[:1] if cause.rule else ()
+    return replace(cause, meaning=replace(meaning, message=(*meaning.message, *symptom)))
+
+
+def _with_files(findings: list[Finding], named: list[Cause], files: Files, has_failed: bool) -> list[Finding]:
+    """What the files confirm is told as `check` tells it."""
+    told: list[Finding] = []
+    for one, cause in zip(findings, named, strict=True):
+        rules = (one.rule, *cause.meaning.candidates)
+        weighed = [files.weigh(rule) for rule in rules]
+        confirmed = [error for error in files.errors if error.rule in rules]
+        if not cause.is_error or (not confirmed and weighed[0].status == "possible"):
+            told.append(one)
+        elif confirmed:
+            told += confirmed
+        elif "engine-path" in rules:
+            message = f"{one.message} The files given with --engine are sound, so the server looks somewhere else."
+            advice = "Give the server the folder that directly holds config.json, by its path inside the container."
+            told.append(replace(one, rule="engine-path", message=message, remedy=advice))
+        else:
+            doubt = "The files given with --engine do not show this, so the server may have loaded another copy."
+            told.append(replace(one, message=f"{one.message} {doubt}"))
+    if has_failed:
+        rules_told = {one.rule for one in told}
+        told += [error for error in files.errors if error.rule not in rules_told]
+    return list(dict.fromkeys(told))
+
+
+def _summary(verdict: LogVerdict, findings: list[Finding], failures: list[Cause], scan: Scan) -> str:
+    if verdict == "error":
+        return RULES[next(one.rule for one in findings if one.severity == "error")] + "."
+    if verdict == "healthy":
+        assert scan.start is not None
+        return sentences(scan.start.signature.message, {})
+    if scan.is_empty:
+        return "The log is empty. Servers write to standard error too: redirect with 2>&1."
+    if telling := next((cause for cause in failures if cause.meaning.message), None):
+        return sentences(telling.meaning.message, telling.values)
+    if failures or scan.trouble:
+        return "Something failed, for a reason that trtdoctor does not know."
+    return "The log shows neither an error that trtdoctor knows nor a finished start."
+
+
+def _in_order(lines: list[Line]) -> tuple[Line, ...]:
+    first = {line.line: line for line in reversed(lines)}
+    return tuple(first[number] for number in sorted(first))

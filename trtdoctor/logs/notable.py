@@ -1,0 +1,66 @@
+"""The lines of a log that are most worth reading, for when no signature explains it."""
+
+import re
+from collections.abc import Iterable
+
+from ahocorasick_rs import BytesAhoCorasick
+
+from trtdoctor.logs.results import Line
+from trtdoctor.logs.window import Window
+
+_WORDS = (
+    *(b"rror", b"ERROR", b"ailed", b"FAIL", b"xception", b"atal", b"FATAL", b"[E]", b"panic", b"Abort", b"fault ("),
+    *(b"ion fault", b"Killed", b"UNAVAILABLE", b"annot", b"nable to", b"not found", b"enied", b"what()", b"ould not"),
+)
+# The first that matches gives a line's rank: a stated reason, then an error, then a mere mention.
+_RANKS = (
+    (re.compile(r"^(\d+ +0x|File \"|raise |except |\[[\w.-]+:\d+\] \[ ?\d+\])|\[(INFO|I|V|DEBUG|TRACE)\]"), None),
+    (re.compile(r"\[(WARNING|W|warn\w*)\]|^W\d{4} |\bWARN|Warning:"), 3),
+    (re.compile(r"\w(Error|Exception)(: |\()\S|Assertion|what\(\)|Error Code|panicked|UNAVAILABLE: |[Ee]rror: "), 0),
+    (re.compile(r"ERROR|FATAL|\[E\]|\[error\]|^[EF]\d{4} |ion fault|Killed|Abort"), 1),
+    (re.compile(r""), 2),
+)
+_KEPT = 8
+# Past this many, only a few lines at each end of a window are looked at.
+_BUDGET, _SAMPLE = 20_000, 4
+
+
+class NotableLines:
+    def __init__(self, noise: Iterable[str]) -> None:
+        self._noise = tuple(noise)
+        self._words = BytesAhoCorasick(_WORDS)
+        self._ranked: list[dict[str, Line]] = [{} for _ in range(4)]
+        self._budget = _BUDGET
+        self._last: Window | None = None
+
+    def read(self, window: Window, start: int) -> None:
+        self._last = window
+        matches = self._words.find_matches_as_indexes(window.text[start:])
+        if len(matches) > max(self._budget, 2 * _SAMPLE):
+            matches = matches[: max(self._budget, _SAMPLE)] + matches[-_SAMPLE:]
+        self._budget -= len(matches)
+        for _, at, _ in matches:
+            self._consider(window, start + at)
+
+    def _consider(self, window: Window, at: int) -> None:
+        text = window.excerpt(at, at)
+        rank = next(rank for pattern, rank in _RANKS if pattern.search(text))
+        if rank is None or any(noise in text for noise in self._noise):
+            return
+        kept, shape = self._ranked[rank], re.sub(r"0x[0-9a-f]+|\d+", "", text)[-120:]
+        if shape not in kept:
+            if len(kept) == _KEPT:
+                kept.popitem()  # the last place always goes to the latest line
+            kept[shape] = Line(window.number(at), text)
+
+    def best(self) -> list[Line]:
+        lines = {line.line: line for kept in reversed(self._ranked) for line in kept.values()}
+        order = [line.line for kept in self._ranked for line in kept.values()]
+        chosen = list(dict.fromkeys(order))[:_KEPT]
+        return [lines[number] for number in sorted(chosen)] or self._ending()
+
+    def _ending(self) -> list[Line]:
+        if self._last is None:
+            return []
+        ends = [match.end() for match in re.finditer(rb"\S(?=[ \t]*$)", self._last.text, re.MULTILINE)]
+        return [self._last.line(end - 1, end) for end in ends[-3:]]

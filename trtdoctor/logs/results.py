@@ -1,0 +1,57 @@
+"""What `explain` returns. Each type is the JSON that the command prints, field for field."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from trtdoctor.results import Finding
+
+LogVerdict = Literal["error", "healthy", "unrecognised"]
+Status = Literal["possible", "confirmed", "ruled-out"]
+EXIT_STATUS: dict[LogVerdict, int] = {"healthy": 0, "error": 1, "unrecognised": 3}
+
+
+class Line(Struct, frozen=True):
+    line: int
+    text: str
+
+
+class Candidate(Struct, frozen=True):
+    """A cause that fits the log. Only --engine confirms one or rules one out."""
+
+    rule: str
+    status: Status = "possible"
+    reason: str | None = None
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    """Null is unknown. `inferred` names the fields that come from the matrix and not from the log."""
+
+    server: str | None = None
+    container: str | None = None
+    target: str | None = None
+    builder: str | None = None
+    engine_tensorrt: str | None = None
+    engine_sm: str | None = None
+    engine_mib: int | None = None
+    world_size: int | None = None
+    runtime: str | None = None
+    runtime_tensorrt: str | None = None
+    gpu: str | None = None
+    gpu_sm: str | None = None
+    gpu_count: int | None = None
+    driver: str | None = None
+    ranks: int | None = None
+    limits: dict[str, int] = {}
+    inferred: tuple[str, ...] = ()
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
+    verdict: LogVerdict
+    summary: str
+    findings: tuple[Finding, ...]
+    facts: Facts
+    candidates: tuple[Candidate, ...] = ()
+    lines: tuple[Line, ...] = ()  # the evidence; for an unrecognised log, the lines most worth reading
+    notes: tuple[str, ...] = ()

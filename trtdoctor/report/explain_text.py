@@ -1,0 +1,63 @@
+"""The report of `explain`: verdict, what the log reveals, findings, candidates, and the lines that count."""
+
+from trtdoctor.logs.results import Explanation, Facts
+from trtdoctor.report.page import Page, Span
+from trtdoctor.rules.catalog import RULES
+from trtdoctor.wording import counted, shorten
+
+_HEADINGS = {
+    "error": ("CAUSE FOUND", "bold red"),
+    "healthy": ("HEALTHY", "bold green"),
+    "unrecognised": ("NOT RECOGNISED", "bold yellow"),
+}
+_STATUS_STYLES = {"confirmed": "bold red", "possible": "yellow", "ruled-out": "dim"}
+
+
+def explain_page(explanation: Explanation, has_engine: bool, width: int | None = None) -> Page:
+    page = Page(width)
+    heading, style = _HEADINGS[explanation.verdict]
+    page.paragraph(explanation.summary, label=(f"{heading}  ", style))
+    for note in explanation.notes:
+        page.paragraph(note, style="yellow")
+    _facts(page, explanation.facts)
+    for finding in explanation.findings:
+        page.finding(finding)
+    if explanation.candidates:
+        page.gap()
+        page.line(("Candidates" if has_engine else "Candidates, which --engine PATH can tell apart", "bold"))
+    for candidate in explanation.candidates:
+        why = candidate.reason if candidate.status == "possible" and candidate.reason else None
+        label = (f"{candidate.status.replace('-', ' '):<11}", _STATUS_STYLES[candidate.status])
+        text = f"{candidate.rule}: {RULES[candidate.rule]}" + (f" ({why})" if why else "")
+        page.paragraph(text, indent=2, label=label)
+    if explanation.lines:
+        page.gap()
+        page.line(("Most worth reading" if explanation.verdict == "unrecognised" else "From the log", "bold"))
+    digits = max((len(str(line.line)) for line in explanation.lines), default=0)
+    for line in explanation.lines:
+        page.paragraph(line.text, indent=2, label=(f"{line.line:>{digits}}  ", "dim"))
+    return page
+
+
+def _facts(page: Page, facts: Facts) -> None:
+    def shown(field: str, prefix: str = "") -> str:
+        value = getattr(facts, field)
+        return "" if value is None else shorten(f"{prefix}{value}", 30) + " (inferred)" * (field in facts.inferred)
+
+    gpus = counted(facts.gpu_count, "GPU") if facts.gpu_count else ""
+    rows = {
+        "TensorRT-LLM": (shown("builder"), shown("runtime")),
+        "TensorRT": (shown("engine_tensorrt"), shown("runtime_tensorrt")),
+        "GPU": (shown("engine_sm", "SM "), shown("gpu") or shown("gpu_sm", "SM ")),
+        "Ranks": (shown("world_size"), ", ".join(filter(None, (shown("ranks"), gpus)))),
+    }
+    table: list[list[str | Span]] = [
+        [name, built or "unknown", serving or "unknown"] for name, (built, serving) in rows.items() if built or serving
+    ]
+    page.gap()
+    if table:
+        server = " ".join(filter(None, (facts.server, facts.container)))
+        page.table([["", ("Engine", "bold"), (f"Runtime ({server})" if server else "Runtime", "bold")], *table])
+    if facts.limits:
+        limits = ", ".join(f"{name}={value}" for name, value in facts.limits.items())
+        page.paragraph(limits, indent=2, label=("Limits".ljust(14), ""))
