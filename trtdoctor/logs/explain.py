@@ -21,8 +21,14 @@ _VERSION_RULES = ("tensorrt-version", "trtllm-version")
 
 
 def explain_log(
-    stream: IO[bytes], name: str, matrix: Matrix, engines: Sequence[Engine] = (), repeated_flags: tuple[str, ...] = ()
+    stream: IO[bytes],
+    name: str,
+    matrix: Matrix,
+    engines: Sequence[Engine] = (),
+    repeated_flags: tuple[str, ...] = (),
+    engine_path: str | None = None,
 ) -> Explanation:
+    """`engines` are held against the causes; `engine_path` only names the engine in remedies."""
     source = Source(stream, name)
     scan = Scan(source)
     hits = scan.hits(signatures().cause)
@@ -34,7 +40,7 @@ def explain_log(
     if not any(cause.is_error for cause in named):
         named += [told for cause in failures if (told := _by_versions(cause, knowledge)).rule][:1]
     named = first_causes(named)
-    path = engines[0].path if engines else None
+    path = engines[0].path if engines else engine_path
     findings = [to_finding(cause, knowledge, name, path, cause.meaning.severity) for cause in named]
 
     errors = [cause for cause in named if cause.is_error]

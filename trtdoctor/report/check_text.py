@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
+from trtdoctor.report.memory_text import add_memory
 from trtdoctor.report.page import Page, Span
-from trtdoctor.results import CheckReport, CheckResult, EngineInfo, Verdict
+from trtdoctor.results import CheckReport, CheckResult, EngineInfo, Load, Verdict
 from trtdoctor.wording import counted, listing, shorten, size_text
 
 VERDICT_STYLES: dict[Verdict, str] = {"compatible": "bold green", "incompatible": "bold red", "unknown": "bold yellow"}
@@ -33,11 +34,15 @@ def check_page(report: CheckReport, width: int | None = None) -> Page:
 
 
 def add_result(page: Page, result: CheckResult) -> None:
-    page.line((result.verdict.upper(), VERDICT_STYLES[result.verdict]), "  ", _tally(result))
+    page.line((result.verdict.upper(), VERDICT_STYLES[result.verdict]), "  ", _tally(result), _evidence(result))
     page.paragraph(result.path + (f" on {result.target}" if result.target else ""), style="bold")
     if result.engine and result.engine.layout in ("engine", "plan"):
         page.gap()
         page.table(_side_by_side(result, result.engine))
+    if result.memory:
+        add_memory(page, result.memory)
+    if result.load:
+        _load(page, result.load)
     for finding in result.findings:
         page.finding(finding)
     page.gap()
@@ -46,6 +51,21 @@ def add_result(page: Page, result: CheckResult) -> None:
     if result.target is None and result.engine and result.engine.plans:
         page.paragraph(_by_runtime(result.runs_on) or "no target in the matrix", label=("Runs on  ", "bold"))
     _not_checked(page, result)
+
+
+def _evidence(result: CheckResult) -> Span:
+    if result.load is None:
+        return "", ""
+    return f" ({'failed to load' if result.load.outcome == 'failed' else result.evidence})", "dim"
+
+
+def _load(page: Page, load: Load) -> None:
+    if load.outcome in ("not-tried", "inconclusive"):
+        return  # the reason stands among the undecided rules
+    agrees = f", as predicted ({listing(load.confirmed)})" if load.confirmed else ""
+    label = ("Failed  ", "bold red") if load.outcome == "failed" else ("Loaded  ", "bold green")
+    page.gap()
+    page.paragraph(load.detail + agrees, indent=2, label=label)
 
 
 def _tally(result: CheckResult) -> str:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trtdoctor.engine.summary import summarise
 from trtdoctor.results import CheckResult, Environment, Finding, Skipped, Verdict
-from trtdoctor.rules import access, config, generation, hardware, plans, serving, tokenizer, versions, weights
+from trtdoctor.rules import access, config, generation, hardware, memory, plans, serving, tokenizer, versions, weights
 from trtdoctor.rules.case import Case, Outcomes, has_error
 from trtdoctor.wording import sm_text
 
@@ -25,6 +25,7 @@ _DEPLOYMENT_CHECKS: tuple[Callable[[Case], Outcomes], ...] = (
     versions.plugins,
     hardware.gpu_rules,
     hardware.gpu_count,
+    memory.memory,
     hardware.platform,
     hardware.driver,
     generation.generation_config,
@@ -78,6 +79,7 @@ def judge(
         needs_gpu=hardware.needs_gpu(case),
         engine=summarise(case.engine),
         deployment=case.deployment.origin,
+        memory=memory.estimate(case),
         environment=Environment(
             trtllm=target.trtllm if target else None,
             tensorrt=target.tensorrt if target else None,

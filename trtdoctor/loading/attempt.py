@@ -1,0 +1,183 @@
+"""Asks the installed runtime to load one engine, and says what its answer proves about the deployment."""
+
+import shutil
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trtdoctor.deployment import machine
+from trtdoctor.loading.process import Run, run_worker
+from trtdoctor.loading.trust import linked_folder, why_not_to_load
+from trtdoctor.logs.explain import explain_log
+from trtdoctor.logs.results import Explanation
+from trtdoctor.matrix.versions import relation
+from trtdoctor.results import Finding, Load, Location
+from trtdoctor.rules.case import Case, finding
+from trtdoctor.wording import counted, shorten, sm_text
+
+DEFAULT_SECONDS = 600.0
+# Faults of this machine, which the engine's server need not share.
+_MACHINE_RULES = ("driver-version", "gpu-count", "load")
+_LEAN_LIMIT = "Unexpected call to stub"
+
+
+class Attempt(Struct, frozen=True):
+    load: Load
+    findings: tuple[Finding, ...] = ()
+    took_every_plan: bool = False
+
+
+def attempt_load(case: Case, is_trusted: bool, seconds: float) -> Attempt:
+    if reason := why_not_to_load(case.engine, is_trusted):
+        return Attempt(Load(outcome="not-tried", detail=reason))
+    paths = [plan.file.real for plan in case.engine.plans]
+    target = case.deployment.target
+    with_plugins = not (target and target.runtime == "tensorrt" and target.name != "local")
+    # Trust lets a plan's own runtime run only where the server would let it.
+    host_code = is_trusted and (case.deployment.runtime is None or case.deployment.is_on("host_code"))
+    with run_worker(["deserialize", with_plugins, host_code, *paths], seconds) as run:
+        attempt = _deserialized(case, run, seconds)
+        has_llm = run.first("plugins") is not None
+    if not attempt.took_every_plan or case.engine.config is None:
+        return attempt
+    if obstacle := _why_not_to_generate(case, has_llm, is_trusted):
+        return replace(attempt, load=replace(attempt.load, detail=f"{attempt.load.detail}; no tokens, as {obstacle}"))
+    return _generate(case, attempt, seconds)
+
+
+def _deserialized(case: Case, run: Run, seconds: float) -> Attempt:
+    runtime, plugins = run.first("runtime"), run.first("plugins")
+    if missing := run.first("unavailable"):
+        reason = missing.text or "neither tensorrt nor its lean runtime is installed beside trtdoctor"
+        return Attempt(Load(outcome="not-tried", detail=shorten(reason, 300)))
+    loaded, plans = len(run.all("loaded")), case.engine.plans
+    name = runtime and f"{runtime.text.removesuffix('_bindings')} {runtime.version}"
+    name = f"{name} with tensorrt_llm {plugins.version}" if plugins else name
+    load = Load(outcome="inconclusive", detail="", runtime=name, plans_loaded=loaded)
+    differences = "; ".join(_differences(case, runtime and runtime.version, plugins and plugins.version))
+    if loaded == len(plans):
+        took = f"{name} took {counted(loaded, 'plan')}"
+        if differences:
+            return Attempt(replace(load, detail=f"{took}, but {differences}"))
+        warnings = [one for one in _explain(case, run).findings if one.severity == "warning"]
+        findings = tuple(replace(one, location=Location(plans[0].file.path)) for one in warnings)
+        return Attempt(replace(load, outcome="deserialized", detail=took), findings, took_every_plan=True)
+    explanation = _explain(case, run)
+    if not run.first("plan"):
+        detail = f"the runtime {_ending(run, seconds)} before it opened a plan{_words(explanation)}"
+        return Attempt(replace(load, detail=detail))
+    failed = next((at for at, event in enumerate(run.all("loaded", "refused")) if event.kind == "refused"), loaded)
+    plan = plans[failed].file
+    happened = f"refused {plan.name}" if run.first("refused") else f"{_ending(run, seconds)} on {plan.name}"
+    if doubt := differences or _why_no_proof(case, run, explanation):
+        return Attempt(replace(load, detail=f"{name} {happened}, but {doubt}"))
+    return _failure(replace(load, detail=f"{name} {happened}"), run, explanation, plan.path)
+
+
+def _differences(case: Case, tensorrt: str | None, trtllm: str | None) -> Iterator[str]:
+    """Where this machine is not the deployment, its answer says nothing about it."""
+    target, gpu = case.deployment.target, case.deployment.gpu
+    library = tensorrt and case.matrix.tensorrt_library(tensorrt)
+    if target and target.name != "local":
+        if target.tensorrt is None or (library and not f"{target.tensorrt}.".startswith(f"{library}.")):
+            yield f"{target.name} has TensorRT {target.tensorrt or 'of an unknown version'}"
+        elif trtllm and target.trtllm and relation(trtllm, target.trtllm) not in ("same", "patch"):
+            yield f"{target.name} has TensorRT-LLM {target.trtllm}"
+    if gpu and gpu.given != "local":
+        try:
+            here = machine.local_gpus(case.matrix).gpu
+        except machine.NoGpu:
+            return
+        if here.sm != gpu.sm:
+            yield f"this machine's GPU is SM {sm_text(here.sm)}, and {gpu.name} is SM {sm_text(gpu.sm)}"
+
+
+def _why_no_proof(case: Case, run: Run, explanation: Explanation) -> str | None:
+    rules = {one.rule for one in explanation.findings if one.severity == "error"}
+    target, runtime, broken = case.deployment.target, run.first("runtime"), run.first("no-plugins")
+    is_lean = runtime is not None and "lean" in runtime.text
+    said = " ".join(message for event in run.all("refused") for message in event.messages)
+    if run.status is None and not said:
+        return "it may only be slow; raise --load-timeout"
+    if _LEAN_LIMIT in said or (is_lean and "plugin-missing" in rules and not (target and target.name == "local")):
+        return "the lean runtime lacks a layer or a plugin that the plan uses"
+    wants_llm = case.server is not None or (target is None and case.engine.config is not None)
+    if "plugin-missing" in rules and wants_llm and not run.first("plugins"):
+        return broken.text if broken else "TensorRT-LLM's plugins are not installed here"
+    return _machine_fault(case, explanation)
+
+
+def _machine_fault(case: Case, explanation: Explanation) -> str | None:
+    gpu = case.deployment.gpu
+    named_sm = sm_text(gpu.sm) if gpu and gpu.given != "local" else None
+    for error in (one for one in explanation.findings if one.severity == "error"):
+        is_other_gpu = error.rule == "memory" or (error.rule == "gpu-arch" and error.expected != named_sm)
+        if error.rule in _MACHINE_RULES or (named_sm and is_other_gpu):
+            return f"the cause lies in this machine: {error.message.rstrip('.')}"
+    return None
+
+
+def _explain(case: Case, run: Run) -> Explanation:
+    run.output.seek(0)
+    return explain_log(run.output, "", case.matrix, engine_path=case.engine.path)
+
+
+def _ending(run: Run, seconds: float) -> str:
+    return f"did not finish in {seconds:g} s" if run.status is None else run.ending
+
+
+def _words(explanation: Explanation) -> str:
+    errors = [one.message for one in explanation.findings if one.severity == "error"]
+    said = errors or [line.text for line in explanation.lines if "Traceback" not in line.text]
+    return f" ({shorten(said[0], 300).rstrip('.')})" if said else ""
+
+
+def _failure(load: Load, run: Run, explanation: Explanation, path: str) -> Attempt:
+    findings = [
+        replace(one, location=Location(path), message=f"On loading: {one.message}") for one in explanation.findings
+    ]
+    if explanation.verdict != "error":
+        advice = "Copy the engine again. If it still fails, rebuild it with the installed release."
+        findings.append(finding("load", "error", path, f"{load.detail}{_words(explanation)}.", advice))
+    return Attempt(replace(load, outcome="failed"), tuple(findings))
+
+
+def _why_not_to_generate(case: Case, has_llm: bool, is_trusted: bool) -> str | None:
+    engine, config = case.engine, case.engine.config
+    assert config is not None
+    ranks = len(engine.plans)
+    if not has_llm:
+        return "tensorrt_llm is not there to generate them"
+    if config.role != "llm" or config.speculative_decoding or config.kv_cache_type == "disabled":
+        return "this kind of engine needs more than a prompt"
+    if config.plugins.get("lora_plugin") and not config.lora_paths:
+        return "TensorRT-LLM's runner needs a LoRA adapter for this engine"
+    if not is_trusted and any(file.file.name.endswith((".bin", ".nemo")) for file in engine.weights):
+        return "its LoRA adapter is a pickle, which can run code (--trust-plans allows that)"
+    if ranks > 1 and shutil.which("mpirun") is None:
+        return f"its {ranks} ranks need mpirun"
+    try:
+        count = machine.local_gpus(case.matrix).gpu.count if ranks > 1 else None
+    except machine.NoGpu:
+        count = None
+    return f"it needs {ranks} GPUs and this machine has {count}" if count and count < ranks else None
+
+
+def _generate(case: Case, attempt: Attempt, seconds: float) -> Attempt:
+    engine, config, load = case.engine, case.engine.config, attempt.load
+    assert config is not None and engine.config_file is not None
+    batches = config.kv_cache_type == "paged" and config.plugins.get("remove_input_padding")
+    session = "ModelRunnerCpp" if batches and not case.deployment.is_on("python_session") else "ModelRunner"
+    ranks = len(engine.plans)
+    launcher = ["mpirun", "-n", str(ranks), "--allow-run-as-root", "--oversubscribe"] if ranks > 1 else []
+    with linked_folder(engine) as folder, run_worker(["generate", session, folder], seconds, launcher) as run:
+        if generated := run.first("generated"):
+            detail = f"{load.detail} and generated {counted(len(generated.tokens), 'token')}"
+            return replace(attempt, load=replace(load, outcome="generated", detail=detail, tokens=generated.tokens))
+        explanation = _explain(case, run)
+        load = replace(load, detail=f"{load.detail}, and then {_ending(run, seconds)} while generating")
+        doubt = "it may only be slow; raise --load-timeout" if run.status is None else None
+        if doubt := _machine_fault(case, explanation) or (doubt if explanation.verdict != "error" else None):
+            return Attempt(replace(load, outcome="inconclusive", detail=f"{load.detail}; {doubt}"))
+        return _failure(load, run, explanation, engine.path)
