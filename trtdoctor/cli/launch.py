@@ -1,0 +1,81 @@
+"""`trtdoctor launch`."""
+
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from trtdoctor.cli.options import Format, FormatOption, GpuOption, MatrixOption, MountOption, print_json
+from trtdoctor.cli.refusing import refusals
+
+
+class Form(str, Enum):
+    docker = "docker"
+    compose = "compose"
+    kubernetes = "kubernetes"
+
+
+class LlmServer(str, Enum):
+    trtllm_serve = "trtllm-serve"
+    ray = "ray"
+
+
+def launch(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="An engine's folder, or a folder above it.")],
+    target: Annotated[
+        str, typer.Option(metavar="T", help="tgi:3.3.4, triton:25.02, trtllm:1.2.0, nim:VERSION, vllm, or an image.")
+    ],
+    output: Annotated[str, typer.Option(metavar="DIR", help="Where to write. No file is overwritten.")],
+    form: Annotated[Form, typer.Option("--as", case_sensitive=False, help="What starts the container.")] = Form.docker,
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The tokenizer's folder or Hub name, if not that of --model.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="SRC", help="The source model, which a target without engines runs.")
+    ] = None,
+    gpu: GpuOption = None,
+    server: Annotated[LlmServer | None, typer.Option(case_sensitive=False, help="What serves a trtllm target.")] = None,
+    templates: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A checkout with NVIDIA's model.py files, for Triton.")
+    ] = None,
+    publish: Annotated[
+        str, typer.Option(metavar="[IP:]PORT", help="Where the server is reached from outside its container.")
+    ] = "127.0.0.1:8000",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of the server's own settings.")
+    ] = None,
+    mount: MountOption = None,
+    matrix: MatrixOption = None,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Check an engine, and write the files that serve and measure it. Starts nothing.
+
+    For a target that takes no engines, writes the equivalent deployment of the source model.
+    Exits with 1 if the server would not start, and with 3 if that cannot be decided.
+    """
+    from trtdoctor.deployment.settings import split_assignment
+    from trtdoctor.launch.request import LaunchRequest, parse_address
+    from trtdoctor.launch.run import run_launch
+    from trtdoctor.report.launch_text import launch_page
+
+    request = LaunchRequest(
+        path=path,
+        target=target,
+        output=output,
+        form=form.value,
+        tokenizer=tokenizer,
+        model=model,
+        gpu=gpu,
+        server=server.value if server else None,
+        templates=templates,
+        address=parse_address(publish),
+        settings=dict(map(split_assignment, settings or ())),
+        mounts=tuple(mount or ()),
+        matrix_files=tuple(matrix or ()),
+    )
+    with refusals(output_format):
+        report = run_launch(request)
+    if output_format is Format.json:
+        print_json(report)
+    else:
+        launch_page(report).print()

@@ -1,0 +1,1 @@
+"""From an engine and a target to the files that start its server. Nothing is started here."""

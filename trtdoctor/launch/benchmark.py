@@ -1,0 +1,92 @@
+"""The script that measures a running server, with requests that it admits."""
+
+import os
+
+from msgspec import Struct
+
+from trtdoctor.launch.forms.docker import mount_option
+from trtdoctor.launch.server import HUB_TOKEN, Limits, Placement, smallest
+from trtdoctor.launch.servers.triton_models import models_of
+from trtdoctor.launch.shell import continued, script
+from trtdoctor.launch.tools import tools
+from trtdoctor.launch.volumes import Volumes
+from trtdoctor.matrix.catalog import Matrix, Target
+from trtdoctor.matrix.versions import minor
+
+FILE = "benchmark.sh"
+_USUAL = Limits(prompt=512, total=640, batch=32)
+_REQUESTS_PER_CLIENT = 10
+_OWN_OPTIONS = "Options given to this script are added to the command."
+Rows = list[tuple[str, ...]]
+
+
+class Workload(Struct, frozen=True):
+    prompt: int
+    output: int
+    concurrency: int
+
+
+def workload(limits: Limits) -> Workload:
+    """A synthetic prompt grows by a few tokens on the server, so a tenth of the room stays free."""
+    total = smallest(limits.total and limits.total * 9 // 10, _USUAL.total) or 1
+    output = max(total // 5, 1)
+    prompt = smallest(limits.prompt and limits.prompt * 9 // 10, total - output) or 1
+    return Workload(prompt, output, smallest(limits.batch, _USUAL.batch) or 1)
+
+
+def _load_flags(load: Workload, *, counts_requests: bool = True) -> Rows:
+    rows: Rows = [
+        ("--synthetic-input-tokens-mean", str(load.prompt), "--synthetic-input-tokens-stddev", "0"),
+        ("--output-tokens-mean", str(load.output), "--output-tokens-stddev", "0"),
+        ("--concurrency", str(load.concurrency)),
+    ]
+    return rows + ([("--request-count", str(load.concurrency * _REQUESTS_PER_CLIENT))] if counts_requests else [])
+
+
+def benchmark_script(placement: Placement, tokenizer: str, on_hub: bool) -> str:
+    load = workload(placement.server.limits)
+    if placement.server.api == "triton":
+        return _genai_perf(placement, load, tokenizer, on_hub)
+    address = placement.job.request.address
+    folder = tokenizer if on_hub else os.path.abspath(placement.job.storage.stat(tokenizer).real)
+    rows: Rows = [
+        ("aiperf", "profile", "--model", placement.server.model_name),
+        ("--url", f"http://{address.reached()}", "--endpoint-type", "completions", "--streaming"),
+        ("--tokenizer", folder),
+    ]
+    comments = [f"Measures the running server with AIPerf: pip install aiperf=={tools().aiperf.version}", _OWN_OPTIONS]
+    return script(comments, continued(rows + _load_flags(load), then='"$@"'))
+
+
+def client_release(target: Target, matrix: Matrix) -> tuple[int, int]:
+    """The Triton release whose GenAI-Perf to use. A private image goes by the release with its TensorRT-LLM."""
+    pins = tools().genai_perf
+    twins = [one for one in matrix.releases.values() if one.runtime == "triton" and one.trtllm == target.trtllm]
+    months = [month for one in (target, *twins) if (month := minor(one.version)) and 23 <= month[0] < 100]
+    oldest, newest = _month(pins.oldest), _month(pins.newest)
+    return max(oldest, min(months[0], newest)) if months else newest
+
+
+def _month(release: str) -> tuple[int, int]:
+    year, month = release.split(".")
+    return int(year), int(month)
+
+
+def _genai_perf(placement: Placement, load: Workload, tokenizer: str, on_hub: bool) -> str:
+    job, server, pins = placement.job, placement.server, tools().genai_perf
+    release, volumes = client_release(job.target, job.case.matrix), Volumes(job.storage)
+    tokenizer = tokenizer if on_hub else volumes.add(tokenizer, "tokenizer")
+    rows: Rows = [("docker", "run", "--rm", "--network", "host")]
+    rows += [("--env", HUB_TOKEN)] if on_hub else [mount_option(volume, placement.folder) for volume in volumes.all]
+    rows += [(pins.image.format(version=f"{release[0]}.{release[1]:02}"),)]
+    rows += [("genai-perf", "profile", "-m", server.model_name, "--backend", "tensorrtllm")]
+    rows += [("--service-kind", "triton")] if release < _month(pins.service_kind_before) else []
+    rows += [("--url", job.request.address.reached(1), *["--streaming"] * (server.request_fields["stream"] is True))]
+    rows += [("--tokenizer", tokenizer)]
+    rows += _load_flags(load, counts_requests=release >= _month(pins.request_count_since))
+    # Both keep a model from stopping early. GenAI-Perf's own switch sends min_length, which Triton later renamed.
+    inputs = {tensor.wire for tensor in models_of(job.line, job.config)["tensorrt_llm"].inputs}
+    rows += [("--output-tokens-mean-deterministic",)] if "min_length" in inputs else []
+    rows += [("--extra-inputs", f"min_tokens:{load.output}")] if "min_tokens" in inputs else []
+    comments = ["Measures the running server with GenAI-Perf, from Triton's client image.", _OWN_OPTIONS]
+    return script(comments, continued(rows, then='"$@"'))

@@ -1,0 +1,137 @@
+"""Kubernetes manifests: a Deployment, its Service, and a ConfigMap for the files that launch wrote."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from trtdoctor.launch.forms import common
+from trtdoctor.launch.server import OWN_FILES, PORT, Placement
+from trtdoctor.launch.shell import comment
+from trtdoctor.launch.yaml_text import to_yaml
+
+Manifest = dict[str, Any]
+# As NVIDIA's GPU Feature Discovery sets them.
+_MAJOR, _MINOR, _PRODUCT = (f"nvidia.com/gpu.{name}" for name in ("compute.major", "compute.minor", "product"))
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in arguments and variables."""
+    return text.replace("$", "$$")
+
+
+def _filled(manifest: Manifest) -> Manifest:
+    return {key: value for key, value in manifest.items() if value}
+
+
+def _key(path: str) -> str:
+    return path.replace("/.", "/").replace("/", ".")
+
+
+def secret_name(placement: Placement) -> str:
+    return f"{placement.name}-tokens"
+
+
+def manifests(placement: Placement) -> str:
+    server, labels = placement.server, {"app.kubernetes.io/name": placement.name}
+
+    def manifest(api: str, kind: str, **body: object) -> Manifest:
+        return {"apiVersion": api, "kind": kind, "metadata": {"name": placement.name, "labels": labels}, **body}
+
+    mounts = list(_volumes(placement))
+    pod = {
+        # Kubernetes would name variables after every Service, and these servers read settings from theirs.
+        "enableServiceLinks": False,
+        **_filled(_scheduling(placement)),
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
+        "containers": [_container(placement, [mount for mount, _ in mounts])],
+        "volumes": [{"name": mount["name"], **source} for mount, source in mounts],
+    }
+    deployment = {
+        "replicas": 1,
+        # A rolling update would wait for ever for the GPUs that the old pod holds.
+        "strategy": {"type": "Recreate"},
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    ports = [{"name": name, "port": PORT + offset, "targetPort": name} for offset, name in enumerate(server.ports)]
+    documents = [
+        manifest("apps/v1", "Deployment", spec=deployment),
+        manifest("v1", "Service", spec={"type": "ClusterIP", "selector": labels, "ports": ports}),
+    ]
+    if server.files:
+        documents.append(manifest("v1", "ConfigMap", data={_key(path): text for path, text in server.files.items()}))
+    return comment(common.headline(placement)) + to_yaml(*documents)
+
+
+def _container(placement: Placement, mounts: list[Manifest]) -> Manifest:
+    server = placement.server
+    variables: list[Manifest] = [{"name": name, "value": _literal(value)} for name, value in server.environment.items()]
+    variables += [
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": secret_name(placement), "key": name, "optional": True}}}
+        for name in server.secrets
+    ]
+    probe = {
+        "httpGet": {"path": server.ready_path, "port": "http"},
+        "periodSeconds": common.PROBE_SECONDS,
+        "timeoutSeconds": common.PROBE_SECONDS,
+    }
+    return _filled(
+        {
+            "name": "llm",
+            "image": server.image,
+            "command": server.entrypoint and [server.entrypoint],
+            "args": [_literal(argument) for argument in server.arguments],
+            "env": variables,
+            "ports": [{"name": name, "containerPort": PORT + offset} for offset, name in enumerate(server.ports)],
+            "resources": {"limits": {"nvidia.com/gpu": server.gpus}},
+            "startupProbe": probe | {"failureThreshold": common.START_SECONDS // common.PROBE_SECONDS},
+            "readinessProbe": probe,
+            "volumeMounts": mounts,
+        }
+    )
+
+
+def _volumes(placement: Placement) -> Iterator[tuple[Manifest, Manifest]]:
+    """Each volume's mount, and its source."""
+    server = placement.server
+    for index, volume in enumerate(placement.volumes):
+        role = re.match(r"/models/([a-z]+)\Z", volume.inside)
+        path, kind = os.path.join(placement.folder, volume.outside), "File" if volume.is_file else "Directory"
+        mount = {"name": role[1] if role else f"files-{index}", "mountPath": volume.inside, "readOnly": True}
+        yield mount, {"hostPath": {"path": path, "type": kind}}
+    if server.files:
+        items = [{"key": _key(path), "path": path} for path in server.files]
+        yield {"name": "launch", "mountPath": OWN_FILES}, {"configMap": {"name": placement.name, "items": items}}
+    if server.cache:
+        yield {"name": "cache", "mountPath": server.cache}, {"emptyDir": {}}
+    memory = {"medium": "Memory", "sizeLimit": f"{server.shared_memory_gib}Gi"}
+    yield {"name": "shm", "mountPath": "/dev/shm"}, {"emptyDir": memory}
+
+
+def _scheduling(placement: Placement) -> Manifest:
+    case = placement.job.case
+    gpu, plan = case.deployment.gpu, next((plan for plan in case.engine.plans if plan.device), None)
+    if gpu and gpu.given != "local":
+        # An instance type and a label of GKE's are on the node without GPU Feature Discovery.
+        if instance := next((name for name in case.matrix.instances if gpu.name.endswith(f" in {name}")), None):
+            return {"nodeSelector": {"node.kubernetes.io/instance-type": instance}}
+        if re.fullmatch(r"nvidia-[a-z0-9-]+", gpu.given):
+            return {"nodeSelector": {"cloud.google.com/gke-accelerator": gpu.given}}
+        names = [re.sub(r"[^\w. -]", "", name).replace(" ", "-") for row in gpu.rows for name in row.names]
+        label = gpu.given.replace(" ", "-")
+        products = [label] if any(re.match(f"{re.escape(name)}(-MIG|-SHARED|\\Z)", label) for name in names) else names
+        if products:
+            return (
+                {"nodeSelector": {_PRODUCT: products[0]}} if len(products) == 1 else _require(_PRODUCT, "In", products)
+            )
+    if gpu is None and placement.runs_engine and plan and plan.hardware_compatibility == "ampere_plus":
+        return _require(_MAJOR, "Gt", ["7"])
+    sm = placement.job.sm if gpu or placement.runs_engine else None
+    return {"nodeSelector": {_MAJOR: str(sm // 10), _MINOR: str(sm % 10)}} if sm else {}
+
+
+def _require(key: str, operator: str, values: list[str]) -> Manifest:
+    terms = [{"matchExpressions": [{"key": key, "operator": operator, "values": values}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}

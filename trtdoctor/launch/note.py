@@ -1,0 +1,109 @@
+"""The README beside the files: how to start the server, ask it something, and measure it."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from trtdoctor.launch import benchmark
+from trtdoctor.launch.forms.common import headline
+from trtdoctor.launch.forms.kubernetes import secret_name
+from trtdoctor.launch.request import Form
+from trtdoctor.launch.server import PORT, Placement
+from trtdoctor.results import Finding
+from trtdoctor.wording import COMMAND_INDENT, command, listing, printable
+
+FILE = "README.md"
+OUTCOME_TITLES = {
+    "needs-quantized-checkpoint": "Needs a quantized checkpoint",
+    "changed": "Changed",
+    "no-equivalent": "No equivalent",
+    "carried": "Carried over",
+}
+
+
+def start_command(form: Form, file: str) -> tuple[str, ...]:
+    return {
+        "docker": ("bash", file),
+        "compose": ("docker", "compose", "--file", file, "up", "--wait"),
+        "kubernetes": ("kubectl", "apply", "--filename", file),
+    }[form]
+
+
+def _prose(text: str, bullet: str = "") -> str:
+    """Markdown that shows the text as it is. An underscore within a word needs no escape."""
+    plain = re.sub(r"[\\`*<\[\]|&~$]|(?<![^\W_])_|_(?![^\W_])|://|@", lambda mark: "\\" + mark[0], printable(text))
+    lines = textwrap.wrap(plain, 110, break_long_words=False, break_on_hyphens=False)
+    # A word that happens to start a line must not start a heading or a list.
+    lines = [re.sub(r"^(\d*)([#>=]|[+.)-](?= |$)|-(?=-*$))", r"\1\\\2", line) for line in lines]
+    return bullet + ("\n" + " " * len(bullet)).join(lines)
+
+
+def first_request(placement: Placement) -> tuple[str, ...]:
+    server, address = placement.server, placement.job.request.address
+    length = min(benchmark.workload(server.limits).output, 32)
+    prompt = "The capital of France is"
+    if server.api == "triton":
+        path = f"/v2/models/{server.model_name}/generate" + "_stream" * (server.request_fields["stream"] is True)
+        body = {"text_input": prompt, "max_tokens": length, **server.request_fields}
+    else:
+        path, body = "/v1/completions", {"model": server.model_name, "prompt": prompt, "max_tokens": length}
+    url = f"http://{address.reached()}{path}"
+    return "curl", url, "--header", "Content-Type: application/json", "--data", json.dumps(body)
+
+
+def _start(placement: Placement, file: str) -> Iterator[str]:
+    server, request = placement.server, placement.job.request
+    start = command(*start_command(request.form, file))
+    if request.form != "kubernetes":
+        yield "From this folder, on a machine with the NVIDIA Container Toolkit:"
+        yield start
+        if server.secrets:
+            yield _prose(f"If the server needs {listing(server.secrets)}, export it first. No file here holds it.")
+        return
+    yield _prose(
+        "The volumes are hostPath: each GPU node needs those folders at the same paths, or put your own claims in "
+        "their place. Node labels that start with nvidia.com come from GPU Feature Discovery."
+        + " The ConfigMap holds its own copy of the other files here."
+        * bool(server.files)
+    )
+    if server.secrets:
+        yield _prose(f"If the server needs {listing(server.secrets)}, put it in a Secret first:")
+        literals = "".join(f' --from-literal={name}="${name}"' for name in server.secrets)
+        yield command("kubectl", "create", "secret", "generic", secret_name(placement)) + literals
+    yield "From this folder:"
+    ports = [f"{request.address.port + offset}:{PORT + offset}" for offset in range(len(server.ports))]
+    yield "\n".join(
+        (
+            start,
+            command("kubectl", "rollout", "status", f"deployment/{placement.name}"),
+            command("kubectl", "port-forward", "--address", request.address.host, f"service/{placement.name}", *ports),
+        )
+    )
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in findings:
+        yield _prose(f"{finding.severity.capitalize()} {finding.rule}: {finding.message}")
+        for line in filter(None, finding.remedy.split("\n")):
+            yield line if line.startswith(COMMAND_INDENT) else _prose(line)
+
+
+def note(placement: Placement, file: str, findings: Sequence[Finding], notes: Sequence[str]) -> str:
+    server, address, load = placement.server, placement.job.request.address, benchmark.workload(placement.server.limits)
+    blocks = [f"# {server.title}", _prose(f"{headline(placement)} The image is {server.image}.")]
+    blocks += ["## Start", *_start(placement, file)]
+    blocks += ["## A first request", f"It is ready once `http://{address.reached()}{server.ready_path}` answers 200."]
+    blocks += [command(*first_request(placement)), "## Measure"]
+    blocks += [f"Prompts of {load.prompt} tokens and answers of {load.output}, {load.concurrency} at a time:"]
+    blocks += [command("bash", benchmark.FILE)]
+    if placement.runs_engine:
+        deployment = placement.job.case.deployment
+        again = ["--matrix", "FILE"] if "--matrix" in deployment.repeated_flags else []
+        blocks += ["## After a change", command("trtdoctor", "check", "--deployment", file, *again)]
+    for outcome, title in OUTCOME_TITLES.items():
+        if lines := [_prose(f"{one.setting}: {one.detail}", "- ") for one in server.changes if one.outcome == outcome]:
+            blocks += [f"## {title}", "\n".join(lines)]
+    if notes or findings:
+        blocks += ["## Before you rely on it", *map(_prose, notes), *_findings(findings)]
+    return "\n\n".join(blocks) + "\n"

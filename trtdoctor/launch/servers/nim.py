@@ -1,0 +1,89 @@
+"""NIM 1.x on a prebuilt engine: the model's own small files, with the engine in a folder below them."""
+
+from trtdoctor.engine.directory import CONFIG
+from trtdoctor.errors import UsageError
+from trtdoctor.launch.server import Job, Server, Settings, as_text, known, mpi_environment
+from trtdoctor.launch.servers.trtllm_serve import limits_of
+from trtdoctor.launch.volumes import Volume
+from trtdoctor.repair.files import unreadable
+from trtdoctor.repair.identity import other_model
+from trtdoctor.repair.model import SourceModel, open_model
+from trtdoctor.repair.refusal import Refused
+from trtdoctor.storage.backend import StorageError
+from trtdoctor.storage.mounts import below
+from trtdoctor.wording import command, remedy
+
+_FOLDER, _INSIDE, _ENGINE = "nim-model", "/models/nim", "trtllm_engine"
+_MODEL_NAME = "engine"
+_SMALL_FILES = (
+    *(CONFIG, "generation_config.json", "model.safetensors.index.json", "added_tokens.json", "chat_template.jinja"),
+    *("merges.txt", "special_tokens_map.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json"),
+    *("vocab.json", "vocab.txt"),
+)
+_NOTES = (
+    "Unverified: NVIDIA does not document this layout for a prebuilt engine, with the Hugging Face config.json above "
+    "trtllm_engine/. It follows third-party notes and one of NVIDIA's examples.",
+    "Unverified: that your image takes the folder from NIM_MODEL_NAME. Some also want a profile in NIM_MODEL_PROFILE; "
+    "list-model-profiles in the image names them.",
+    "The image's TensorRT-LLM and TensorRT are those of your matrix row; no public table confirms them.",
+)
+
+
+def row_advice(image: str | None) -> str:
+    return remedy(
+        "NVIDIA publishes no versions for NIM 1.x. Read those of tensorrt_llm and tensorrt off the image:",
+        command("docker", "run", "--rm", "--entrypoint", "python3", image or "IMAGE", "-m", "pip", "list"),
+        "Then pass --matrix FILE, with a [[nim]] row that gives versions, image, trtllm and tensorrt.",
+    )
+
+
+def settings(job: Job) -> Settings:
+    return job.users_settings(())
+
+
+def server(job: Job, image: str, chosen: Settings) -> Server:
+    request, config = job.request, job.config
+    if not (source := request.model or request.tokenizer):
+        raise UsageError("NIM needs the model's config.json and tokenizer. Give --model its folder or Hub name.")
+    model = open_model(job.storage, source)
+    if mismatch := other_model(config, model.config, model.name):
+        raise Refused(mismatch)
+    copies = _small_files(model)
+    if request.tokenizer and request.tokenizer != source:
+        copies |= {
+            n: data for n, data in _small_files(open_model(job.storage, request.tokenizer)).items() if n != CONFIG
+        }
+    job.volumes.add(job.case.engine.path, "engine", at=f"{_INSIDE}/{_ENGINE}")
+    if any(below(volume.inside, _INSIDE) is not None for volume in job.volumes.all[1:]):
+        raise UsageError(f"{job.case.engine.path} has links to its parent folder. For NIM, copy it with cp -rL.")
+    job.volumes.all.insert(0, Volume(_INSIDE, _FOLDER))
+    variables = known(
+        NIM_MODEL_NAME=_INSIDE,
+        NIM_SERVED_MODEL_NAME=_MODEL_NAME,
+        NIM_TENSOR_PARALLEL_SIZE=config.tp,
+        NIM_PIPELINE_PARALLEL_SIZE=config.pp,
+        # Late 1.x releases run PyTorch without these.
+        NIM_USE_TRTLLM_LEGACY_BACKEND=1,
+        NIM_DISABLE_TRTLLM_PYTORCH_RT=1,
+    )
+    return Server(
+        title="NIM (unverified)",
+        image=image,
+        environment={name: as_text(value) for name, value in variables.items()} | mpi_environment(job.ranks),
+        secrets=("NGC_API_KEY",),
+        gpus=job.ranks,
+        ready_path="/v1/health/ready",
+        # A read-only mount must already hold the folder that another is mounted on.
+        copies={f"{_FOLDER}/{name}": data for name, data in (copies | {f"{_ENGINE}/.keep": b""}).items()},
+        model_name=_MODEL_NAME,
+        limits=limits_of(config, chosen),
+        notes=_NOTES,
+    )
+
+
+def _small_files(model: SourceModel) -> dict[str, bytes]:
+    entries = {name: model.entry(name) for name in _SMALL_FILES if name in model.sizes}
+    try:
+        return {name: model.storage.read(file, 0, file.size) for name, file in entries.items() if file.kind == "file"}
+    except StorageError as error:
+        raise unreadable(model.name, error) from error

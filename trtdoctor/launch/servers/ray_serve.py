@@ -1,0 +1,64 @@
+"""A Ray Serve app over TensorRT-LLM's LLM class."""
+
+from importlib.resources import files
+from string import Template
+
+from trtdoctor.launch.server import OWN_FILES, PORT, Job, Server, Settings, known, mpi_environment
+from trtdoctor.launch.servers.trtllm_serve import PYTORCH_BY_DEFAULT, limits_of
+from trtdoctor.launch.shell import continued, script
+from trtdoctor.launch.tools import tools
+
+SINCE = (0, 11)  # before that, LLM took a ModelConfig and had no SamplingParams
+_MODEL_NAME = "engine"
+
+
+def settings(job: Job) -> Settings:
+    given = job.users_settings(["max_batch_size", "max_seq_len"])
+    backend = "trt" if job.line >= PYTORCH_BY_DEFAULT else None
+    chunks = job.chunks_context if job.line >= (0, 20) else None
+    return known(backend=backend, enable_chunked_prefill=chunks) | given
+
+
+def _app(job: Job, chosen: Settings) -> str:
+    limits, line = limits_of(job.config, chosen), job.line
+    api = "tensorrt_llm.llmapi" if line >= (0, 15) else "tensorrt_llm.hlapi"
+    arguments = ["model=ENGINE", "tokenizer=TOKENIZER", f"tensor_parallel_size={job.config.tp or 1}"]
+    arguments += ["enable_chunked_prefill=True"] if chosen.get("enable_chunked_prefill") else []
+    return Template(files(__package__).joinpath("ray_app.py.in").read_text(encoding="utf-8")).substitute(
+        engine=ascii(job.engine_folder()),
+        tokenizer=ascii(job.tokenizer()),
+        model_name=ascii(_MODEL_NAME),
+        gpus=job.ranks,
+        batch=limits.batch or 1,
+        prompt=limits.prompt,
+        total=limits.total,
+        llm_module="tensorrt_llm._tensorrt_engine" if line >= PYTORCH_BY_DEFAULT else api,
+        sampling_module=api,
+        llm_arguments=", ".join(arguments),
+        length_field="max_tokens" if line >= (0, 13) else "max_new_tokens",
+    )
+
+
+def server(job: Job, image: str, chosen: Settings) -> Server:
+    requirements = (
+        "# An engine loads only on the TensorRT-LLM release that built it. The image already has this one.\n"
+        f"tensorrt_llm=={job.target.trtllm}\nray[serve]=={tools().ray.version}\n"
+    )
+    install = f"python3 -m pip install --requirement {OWN_FILES}/requirements.txt\n"
+    start = install + continued([("python3", f"{OWN_FILES}/app.py", "0.0.0.0", str(PORT))])
+    return Server(
+        title="Ray Serve",
+        image=image,
+        arguments=("bash", f"{OWN_FILES}/start.sh"),
+        environment={"PIP_BREAK_SYSTEM_PACKAGES": "1", "RAY_USAGE_STATS_ENABLED": "0", **mpi_environment(job.ranks)},
+        secrets=job.tokenizer_secrets,
+        gpus=job.ranks,
+        files={
+            "app.py": _app(job, chosen),
+            "requirements.txt": requirements,
+            "start.sh": script(["Runs in the container."], start),
+        },
+        model_name=_MODEL_NAME,
+        limits=limits_of(job.config, chosen),
+        notes=("The container installs Ray when it starts. To start offline, build requirements.txt into an image.",),
+    )

@@ -1,0 +1,50 @@
+"""Text Generation Inference with its TensorRT-LLM backend."""
+
+from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, mpi_environment, number, smallest
+from trtdoctor.rules.serving import longest_prompt
+
+_PROGRAMS = "/usr/local/tgi/bin"
+_OURS = ("auth_token", "executor_worker", "hostname", "model_id", "port", "tokenizer_config_path", "tokenizer_name")
+_SWITCHES = ("json_output", "messages_api_enabled")
+
+
+def settings(job: Job) -> Settings:
+    """TGI never compares its limits with the engine's, and does not start unless they are in order."""
+    deployment, limits = job.case.deployment, job.config.limits
+    options = deployment.runtime.options if deployment.runtime else {}
+    given = job.users_settings([name for name in options if name not in (*_OURS, *_SWITCHES)])
+    in_batch = number(given, "max_batch_total_tokens")
+    total = number(given, "max_total_tokens") or smallest(limits["max_seq_len"], in_batch)
+    longest = longest_prompt(job.config, job.chunks_context)
+    prompt = number(given, "max_input_tokens") or smallest(
+        longest[0] if longest else None, total and max(total - 1, 1), number(given, "max_batch_prefill_tokens")
+    )
+    prefill = prompt and smallest(max(prompt, limits["max_num_tokens"] or 0), in_batch)
+    derived = known(max_input_tokens=prompt, max_total_tokens=total, max_batch_prefill_tokens=prefill)
+    if (limits["max_batch_size"] or 0) > int(options["max_concurrent_requests"].default or 0):
+        derived |= known(max_concurrent_requests=limits["max_batch_size"])
+    return derived | given
+
+
+def server(job: Job, image: str, chosen: Settings) -> Server:
+    fixed: Settings = {
+        "model_id": job.engine_folder(),
+        "tokenizer_name": job.tokenizer(),
+        "executor_worker": f"{_PROGRAMS}/executorWorker",
+        # Otherwise TGI binds to Docker's HOSTNAME variable, where the health check does not reach it.
+        "hostname": "0.0.0.0",
+        "port": PORT,
+    }
+    batch = smallest(job.config.limits["max_batch_size"], number(chosen, "max_concurrent_requests"))
+    return Server(
+        title="TGI",
+        image=image,
+        # Some tags have no entrypoint of TGI's.
+        entrypoint=f"{_PROGRAMS}/text-generation-launcher",
+        arguments=tuple(flags(fixed | chosen, "-")),
+        environment=mpi_environment(job.ranks),
+        secrets=job.tokenizer_secrets,
+        gpus=job.ranks,
+        model_name="tgi",
+        limits=Limits(number(chosen, "max_input_tokens"), number(chosen, "max_total_tokens"), batch),
+    )

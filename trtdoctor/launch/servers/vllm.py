@@ -1,0 +1,179 @@
+"""vLLM's OpenAI server on the model that an engine was built from."""
+
+import re
+
+from trtdoctor.deployment.runtimes import Option
+from trtdoctor.engine.config import positive, section
+from trtdoctor.errors import UsageError
+from trtdoctor.launch.request import Change
+from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, number
+from trtdoctor.launch.servers import weights as source
+from trtdoctor.launch.servers.weights import Weights
+from trtdoctor.launch.tools import tools
+from trtdoctor.matrix.catalog import Target
+from trtdoctor.matrix.versions import parse
+from trtdoctor.repair.refusal import refuse_on_error
+from trtdoctor.storage.backend import is_remote
+
+_NGC_TAG = r"\d\d\.\d\d(\.\w+)?-py3"
+_OPTIONS = {
+    "tensor_parallel_size": Option(int, "batch_size"),
+    "pipeline_parallel_size": Option(int, "batch_size"),
+    "dtype": Option(choices=("auto", "float16", "bfloat16", "float32")),
+    "max_model_len": Option(int, "total_tokens"),
+    "max_num_seqs": Option(int, "batch_size"),
+    "max_num_batched_tokens": Option(int, "batch_tokens"),
+    "kv_cache_dtype": Option(),
+    "quantization": Option(),
+    "enable_prefix_caching": Option(bool),
+    "enable_chunked_prefill": Option(bool),
+    "gpu_memory_utilization": Option(float, "memory_fraction"),
+    "served_model_name": Option(),
+    "trust_remote_code": Option(bool),
+}
+_SOURCES = {
+    "tensor_parallel_size": "tp_size",
+    "pipeline_parallel_size": "pp_size",
+    "enable_expert_parallel": "moe_ep_size",
+    "dtype": "dtype",
+    "max_model_len": "max_seq_len",
+    "max_num_seqs": "max_batch_size",
+    "max_num_batched_tokens": "max_num_tokens",
+    "quantization": "quant_algo",
+    "kv_cache_dtype": "kv_cache_quant_algo",
+    "enable_prefix_caching": "block reuse",
+    "enable_chunked_prefill": "chunked context",
+    "max_lora_rank": "max_lora_rank",
+}
+
+
+def _version(target: Target) -> str:
+    return target.version or tools().vllm.version
+
+
+def image_of(target: Target) -> str:
+    vllm, version = tools().vllm, _version(target)
+    release, oldest = parse(version), parse(vllm.oldest)
+    if release and oldest and release < oldest:
+        raise UsageError(f"launch writes the flags of vLLM {vllm.oldest} and later; got {target.name}.")
+    if target.image:
+        return target.image
+    if re.fullmatch(_NGC_TAG, version):
+        return vllm.ngc_image.format(version=version)
+    return vllm.image.replace("v{version}", "v" * version[0].isdigit() + version)
+
+
+def _fp8_at_load(target: Target) -> str | None:
+    """What this release calls quantizing plain weights to FP8; None where the tag does not tell the release."""
+    version = _version(target)
+    release, last = None if re.match(r"2\d\.", version) else parse(version), parse(tools().vllm.plain_fp8_until)
+    if release and last and release <= last:
+        return "fp8"
+    return "fp8_per_tensor" if release or version == "latest" else None
+
+
+def _precision(job: Job, weights: Weights, changes: list[Change]) -> Settings:
+    config, gpu = job.config, job.case.deployment.gpu
+    dtype = config.dtype if config.dtype in _OPTIONS["dtype"].choices else None
+    if dtype == "bfloat16" and gpu and gpu.sm < 80:
+        dtype = "float16"
+        changes.append(Change("dtype", "changed", f"{gpu.name} has no bfloat16, so the dtype is float16."))
+    has_fp8 = gpu is None or gpu.sm >= 80
+    is_fp8 = (config.quantization.weights or "").startswith("FP8") and not weights.quantization
+    method = _fp8_at_load(job.target) if is_fp8 and has_fp8 else None
+    if method:
+        detail = "vLLM quantizes to FP8 as it loads. The engine's calibrated scales take an FP8 checkpoint."
+        changes.append(Change("quant_algo", "needs-quantized-checkpoint", detail))
+    else:
+        changes += source.quantized_weights(job, weights)
+    cache = "fp8" if config.quantization.kv_cache == "FP8" and has_fp8 else None
+    if cache and not weights.quantization:
+        detail = "The cache is in FP8, but calibrated scales for it come only with a quantized checkpoint."
+        changes.append(Change("kv_cache_quant_algo", "needs-quantized-checkpoint", detail))
+    elif config.quantization.kv_cache == "FP8" and not cache:
+        changes.append(Change("kv_cache_quant_algo", "changed", "The cache is not quantized on a GPU before SM 8.0."))
+    return known(dtype=dtype, quantization=method, kv_cache_dtype=cache)
+
+
+def _batching(job: Job, weights: Weights, given: Settings, changes: list[Change]) -> Settings:
+    """vLLM does not start unless a batch holds a token of each sequence and, without chunks, a whole sequence."""
+    total, shortened = source.longest_sequence(job, weights)
+    changes += shortened
+    total = number(given, "max_model_len") or total
+    batch = number(given, "max_num_seqs") or job.config.limits["max_batch_size"]
+    tokens = number(given, "max_num_batched_tokens") or job.config.limits["max_num_tokens"]
+    chunks = given.get("enable_chunked_prefill", job.chunks_context) is True
+    if not chunks and "enable_chunked_prefill" not in given and (not tokens or not total or tokens < total):
+        chunks = True
+        changes.append(Change("chunked context", "changed", "It is on, as a batch may not hold a whole sequence."))
+    needed = max(batch or 1, 1 if chunks else total or 1)
+    if tokens and tokens < needed:
+        if "max_num_batched_tokens" in given:
+            raise UsageError(f"With these settings vLLM needs a max_num_batched_tokens of {needed} or more.")
+        changes.append(Change("max_num_tokens", "changed", f"{tokens} is raised to {needed}, as vLLM demands."))
+        tokens = needed
+    return known(
+        max_model_len=total,
+        max_num_seqs=batch,
+        max_num_batched_tokens=tokens,
+        enable_prefix_caching=job.reuses_blocks,
+        enable_chunked_prefill=chunks,
+    )
+
+
+def _lora(job: Job, changes: list[Change]) -> tuple[Settings, list[str]]:
+    if job.config.lora_modules is None:
+        return {}, []
+    built, ranks = positive(job.config.lora.get("max_lora_rank")), tools().vllm.lora_ranks
+    rank = built and next((rank for rank in ranks if rank >= built), ranks[-1])
+    if rank != built:
+        changes.append(Change("max_lora_rank", "changed", f"{built} becomes {rank}, one of the ranks that vLLM takes."))
+    found = [path for path in source.lora_adapters(job) if not is_remote(job.storage.stat(path).real)]
+    adapters = [f"lora-{index}={job.volumes.add(path, f'lora-{index}')}" for index, path in enumerate(found)]
+    if adapters:
+        changes.append(Change("lora_dir", "carried", "A request names the adapter as its model, from lora-0 up."))
+    if len(adapters) < len(job.config.lora_paths):
+        detail = "Only Hugging Face adapters on this machine are served. Add the others with --lora-modules."
+        changes.append(Change("lora_dir", "no-equivalent", detail))
+    return known(enable_lora=True, max_lora_rank=rank), ["--lora-modules", *adapters] if adapters else []
+
+
+def server(job: Job, image: str) -> Server:
+    given, config = source.users_flags(job, "vLLM", _OPTIONS), job.config
+    weights, changes = source.open_weights(job), list[Change]()
+    model, extra = source.located(job, weights)
+    chosen = known(
+        served_model_name=weights.model.name if weights.model.on_hub else "model",
+        tensor_parallel_size=source.tensor_parallel(job),
+        pipeline_parallel_size=config.pp if config.pp != 1 else None,
+        enable_expert_parallel=(positive(section(config.model, "mapping").get("moe_ep_size")) or 1) > 1 or None,
+    )
+    chosen |= _precision(job, weights, changes) | _batching(job, weights, given, changes)
+    lora, adapters = _lora(job, changes)
+    chosen |= lora | given
+    if (beams := config.limits["max_beam_width"] or 1) > 1:
+        changes.append(
+            Change("max_beam_width", "no-equivalent", f"vLLM has no limit of {beams}; a request asks for beams.")
+        )
+    changes += source.without_equivalent(job)
+    gpus = (number(chosen, "tensor_parallel_size") or 1) * (number(chosen, "pipeline_parallel_size") or 1)
+    if "quantization" not in given:
+        refuse_on_error(source.too_large(job, weights, gpus, 1 if "quantization" in chosen else None))
+    switched_off = {f"no_{name}": True for name, value in chosen.items() if value is False and "enable" in name}
+    words = flags({"host": "0.0.0.0", "port": PORT, **extra, **chosen, **switched_off}, "-")
+    environment, secrets, cache = source.downloads(job, weights)
+    return Server(
+        title="vLLM",
+        image=image,
+        # The entrypoint of vLLM's image has changed between releases, and NVIDIA's has none for it.
+        entrypoint="vllm",
+        arguments=("serve", model, *words, *adapters),
+        environment=environment,
+        secrets=secrets,
+        cache=cache,
+        gpus=gpus,
+        model_name=str(chosen["served_model_name"]),
+        limits=Limits(None, number(chosen, "max_model_len"), number(chosen, "max_num_seqs")),
+        changes=tuple(source.carried(chosen, given, _SOURCES, changes)),
+        notes=tuple(source.remote_code_note(weights, chosen)),
+    )

@@ -1,0 +1,39 @@
+"""compat_matrix/launch.toml."""
+
+from functools import cache
+
+from msgspec import Struct
+
+from trtdoctor.matrix.files import read_data
+
+
+class Pin(Struct, frozen=True):
+    version: str
+
+
+class Vllm(Pin, frozen=True):
+    image: str
+    ngc_image: str
+    oldest: str
+    lora_ranks: tuple[int, ...]
+    plain_fp8_until: str
+
+
+class GenaiPerf(Struct, frozen=True):
+    image: str
+    oldest: str
+    newest: str
+    request_count_since: str
+    service_kind_before: str
+
+
+class Tools(Struct, frozen=True):
+    vllm: Vllm
+    ray: Pin
+    aiperf: Pin
+    genai_perf: GenaiPerf
+
+
+@cache
+def tools() -> Tools:
+    return read_data("launch.toml", Tools)

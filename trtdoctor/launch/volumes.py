@@ -1,0 +1,82 @@
+"""The folders that a container needs, and whatever their links lead to."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from trtdoctor.errors import UsageError
+from trtdoctor.storage.backend import Entry, is_remote
+from trtdoctor.storage.mounts import below
+from trtdoctor.storage.view import Storage, join
+
+_MODELS = "/models"
+_DEEPEST = 3  # lora/0/adapter_model.bin
+
+
+class Volume(Struct, frozen=True):
+    """Always read-only. A relative `outside` lies in the output folder."""
+
+    inside: str
+    outside: str
+    is_file: bool = False
+
+
+class _Link(Struct, frozen=True):
+    folder: str  # where it lies, below the mounted folder
+    target: str
+    entry: Entry
+
+
+class Volumes:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._placed: dict[str, str] = {}
+        self.all: list[Volume] = []
+
+    def add(self, path: str, name: str, *, at: str | None = None) -> str:
+        """Mounts a folder, and returns its path in the container."""
+        folder = self._storage.stat(path)
+        real = _local(folder)
+        if real in self._placed and at is None:
+            return self._placed[real]
+        links = list(self._links(folder, ""))
+        # A relative link that climbs out needs the folders that it climbs, as in a Hub cache's ../../blobs.
+        steps = [posixpath.normpath(join(link.folder, link.target)) for link in links if link.target[0] != "/"]
+        climbed = max((step.split("/").count("..") for step in steps), default=0)
+        inside = at or posixpath.join(_MODELS, name, *(real.strip("/").split("/")[-climbed:] if climbed else ()))
+        self._placed[real] = inside
+        self.all.append(Volume(inside, real))
+        self._add_targets(inside, links)
+        return inside
+
+    def _links(self, folder: Entry, relative: str) -> Iterator[_Link]:
+        for name in sorted(self._storage.children(folder)):
+            entry = self._storage.stat(join(folder.path, name))
+            if name.startswith(".") or entry.kind not in ("file", "directory"):
+                continue
+            if os.path.islink(place := os.path.join(folder.real, name)):
+                yield _Link(relative, os.readlink(place), entry)
+            elif entry.kind == "directory" and relative.count("/") < _DEEPEST and os.access(entry.real, os.R_OK):
+                yield from self._links(entry, f"{relative}{name}/")
+
+    def _add_targets(self, inside: str, links: list[_Link]) -> None:
+        wanted = {posixpath.normpath(posixpath.join(inside, link.folder, link.target)): link.entry for link in links}
+        by_folder: dict[tuple[str, str], list[Volume]] = defaultdict(list)
+        for place, entry in wanted.items():
+            volume = Volume(place, _local(entry), entry.kind == "file")
+            by_folder[posixpath.dirname(place), os.path.dirname(volume.outside)].append(volume)
+        for (parent, outside), volumes in by_folder.items():
+            is_same = all(posixpath.basename(one.inside) == os.path.basename(one.outside) for one in volumes)
+            # One mount for a Hub cache's blobs. Any other folder may hold what the server should not see.
+            for volume in [Volume(parent, outside)] if is_same and parent.endswith("/blobs") else volumes:
+                if not any(below(volume.inside, other.inside) is not None for other in self.all):
+                    self.all.append(volume)
+
+
+def _local(entry: Entry) -> str:
+    if is_remote(entry.real):
+        raise UsageError(f"A container cannot mount {entry.path}. Download it, and give launch that folder.")
+    return os.path.realpath(entry.real)

@@ -1,0 +1,32 @@
+"""What `launch` wrote, as text."""
+
+from trtdoctor.launch.note import FILE, OUTCOME_TITLES
+from trtdoctor.launch.request import LaunchReport
+from trtdoctor.report.page import Page
+from trtdoctor.wording import command, counted, remedy
+
+
+def launch_page(report: LaunchReport) -> Page:
+    page = Page()
+    page.line(("written", "bold green"), f"  {report.target} on {counted(report.gpu_count, 'GPU')}")
+    page.line("  ", (report.image, "dim"))
+    page.gap()
+    for file in report.files:
+        if not file.endswith("/.keep"):
+            page.line("  ", file)
+    for outcome, title in OUTCOME_TITLES.items():
+        if changes := [change for change in report.changes if change.outcome == outcome]:
+            page.gap()
+            page.line((title, "bold"))
+            for change in changes:
+                page.paragraph(f"{change.setting}: {change.detail}", indent=2, label=("- ", "dim"))
+    for finding in report.findings:
+        page.finding(finding)
+    for note in report.notes:
+        page.gap()
+        page.paragraph(note, label=("note  ", "bold cyan"))
+    page.gap()
+    page.remedy(
+        remedy(f"Nothing was started. {FILE} has a first request. To start the server:", command(*report.start))
+    )
+    return page
