@@ -92,8 +92,8 @@ def _tgi(target: Target, line: tuple[int, int]) -> Runtime:
             "revision": Option(str, "revision"),
             **_unchecked(
                 "auth_token cors_allow_origin executor_worker hostname json_output max_best_of max_client_batch_size "
-                "max_stop_sequences max_top_n_tokens messages_api_enabled model_id otlp_endpoint otlp_service_name "
-                "payload_limit port prometheus_port tokenizer_config_path usage_stats"
+                "max_image_fetch_size max_stop_sequences max_top_n_tokens messages_api_enabled model_id otlp_endpoint "
+                "otlp_service_name payload_limit port prometheus_port tokenizer_config_path usage_stats"
             ),
         },
     )
@@ -172,7 +172,8 @@ def _optimum_nvidia(target: Target, line: tuple[int, int]) -> Runtime:
 
 
 def _nim(target: Target, line: tuple[int, int]) -> Runtime:
-    return Runtime(title="NIM", platforms=_LINUX_SERVERS)
+    options = {"nim_max_model_len": Option(int, "total_tokens")}
+    return Runtime(title="NIM", platforms=_LINUX_SERVERS, options=options)
 
 
 def _tensorrt(target: Target, line: tuple[int, int]) -> Runtime:

@@ -1,0 +1,1 @@
+"""Each server's command line and environment, read into one `Server`."""

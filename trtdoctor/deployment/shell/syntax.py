@@ -1,0 +1,123 @@
+"""The shapes that a shell script is parsed into."""
+
+from msgspec import Struct
+
+from trtdoctor.errors import TrtdoctorError
+
+
+class ShellSyntaxError(TrtdoctorError):
+    def __init__(self, reason: str, line: int) -> None:
+        super().__init__(reason)
+        self.line = line  # from 0
+
+
+class Literal(Struct):
+    text: str
+    quoted: bool = False
+
+
+class Parameter(Struct):
+    name: str
+    quoted: bool
+    operator: str = ""
+    operand: "list[Part]" = []
+    index: str | None = None
+    prefix: str = ""  # "#" for a length, "!" for an indirection
+
+
+class Substitution(Struct):
+    body: "list[Command]"
+    quoted: bool
+
+
+class Arithmetic(Struct):
+    expression: "list[Part]"
+
+
+Part = Literal | Parameter | Substitution | Arithmetic
+
+
+class Token(Struct):
+    """A word before expansion."""
+
+    parts: list[Part]
+    raw: str
+    line: int
+
+
+class Assignment(Struct):
+    name: str
+    value: Token | list[Token]
+    append: bool = False
+
+
+class Redirect(Struct):
+    operator: str  # with its descriptor, as in "2>"
+    target: Token  # for a here-document, its text
+
+
+class Simple(Struct):
+    assignments: list[Assignment]
+    words: list[Token]
+    redirects: list[Redirect]
+
+
+class Pipeline(Struct):
+    commands: "list[Command]"
+    negated: bool
+
+
+class Chain(Struct):
+    """Commands joined by && and ||."""
+
+    first: "Command"
+    rest: "list[tuple[str, Command]]"
+
+
+class Group(Struct):
+    body: "list[Command]"
+    subshell: bool = False
+    redirects: list[Redirect] = []
+
+
+class If(Struct):
+    condition: "list[Command]"
+    then: "list[Command]"
+    otherwise: "list[Command]"
+
+
+class For(Struct):
+    name: str
+    words: list[Token] | None  # None is "$@"
+    body: "list[Command]"
+
+
+class While(Struct):
+    condition: "list[Command]"
+    body: "list[Command]"
+    until: bool = False
+
+
+class Case(Struct):
+    subject: Token
+    arms: "list[tuple[list[Token], list[Command]]]"
+
+
+class Function(Struct):
+    name: str
+    body: "Command"
+
+
+class Test(Struct):
+    """[[ ... ]], whose words are not split."""
+
+    words: list[Token]
+
+
+class Calculation(Struct):
+    """(( ... ))"""
+
+    expression: list[Part]
+
+
+Command = Simple | Pipeline | Chain | Group | If | For | While | Case | Function | Test | Calculation

@@ -1,0 +1,179 @@
+"""The command line of `docker run`, which podman and nerdctl share."""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+
+from trtdoctor.deployment.arguments import Arguments, Flag
+from trtdoctor.deployment.shell.interpreter import Call
+from trtdoctor.deployment.sources.model import Container, Gpus, Volume
+from trtdoctor.deployment.sources.variables import read_env_file
+from trtdoctor.deployment.words import UNRESOLVED, Word, gap, opaque, unresolved, unset
+from trtdoctor.results import Skipped
+from trtdoctor.storage.container import ContainerFiles, Folder, Hidden
+
+# From `docker run --help`, then podman's. Every other flag takes a value.
+_SWITCHES = frozenset(
+    "--detach --disable-content-trust --help --init --interactive --no-healthcheck --oom-kill-disable --privileged "  # noqa: SIM905
+    "--publish-all --quiet --read-only --rm --sig-proxy --tty --use-api-socket "
+    "--env-host --http-proxy --no-hosts --passwd --read-only-tmpfs --replace --rmi --tls-verify".split()
+)
+_SHORT_SWITCHES = "ditPq"
+
+
+def split_options(words: Sequence[Word]) -> Arguments:
+    """Docker's own options end at the first operand: the image, or for `docker exec` the container."""
+    flags: list[Flag] = []
+    unknown: list[Word] = []
+    pending = list(reversed(words))
+    while pending and (pending[-1].text.startswith("-") or _stands_for_options(pending)):
+        word = pending.pop()
+        name, equals, attached = word.text.partition("=")
+        if not name.startswith("-"):
+            unknown.append(word)
+            continue
+        if name == "--":
+            break
+        if not name.startswith("--"):
+            letters = word.text[1:].lstrip(_SHORT_SWITCHES)
+            flags += [Flag(f"-{letter}", word, None) for letter in word.text[1 : len(word.text) - len(letters)]]
+            if not letters or letters[0] == "=":
+                continue
+            name, equals, attached = f"-{letters[0]}", letters[1:], letters[1:].removeprefix("=")
+        value = word.but(attached) if equals else pending.pop() if pending and name not in _SWITCHES else None
+        flags.append(Flag(name, word, value))
+    return Arguments(tuple(flags), tuple(reversed(pending)), tuple(unknown))
+
+
+def _stands_for_options(pending: list[Word]) -> bool:
+    """Whether the next word, if unresolved, comes before the image and so is not the image itself."""
+    if not UNRESOLVED.fullmatch(pending[-1].text) or re.search("IMAGE|IMG|CONTAINER", pending[-1].text.upper()):
+        return False
+    following = [word.text for word in reversed(pending[:-1])]
+    return any(
+        re.fullmatch(r"\w[\w.:-]*(/[\w.-]+)+[:@].+", text) or text in ("-v", "-e", "--gpus") for text in following
+    )
+
+
+def read_docker_run(words: Sequence[Word], call: Call, host: ContainerFiles) -> Container:
+    options, at = split_options(words), call.argv[0].at
+    image = options.operands[0] if options.operands else Word(opaque("the_image"), at)
+    environment, unread = docker_environment(options, call, host)
+    gaps = [unresolved("entrypoint", word, "an option of docker run") for word in options.unresolved]
+    if image.text == " ":
+        image = image.but(opaque("a_space_after_the_backslash"))
+    volumes = [volume_of(word, call.cwd) for word in options.values("-v", "--volume")]
+    volumes += [_long_volume(word, call.cwd) for word in options.values("--mount")]
+    volumes += [
+        Volume(word.but(word.text.partition(":")[0]), content={"": Folder()}) for word in options.values("--tmpfs")
+    ]
+    for word in options.values("--volumes-from"):
+        gaps.append(gap("engine-path", word.at, f"the volumes of {word.shown} cannot be seen", blocking=False))
+        volumes.append(Volume(word.but(opaque("--volumes-from"))))
+    entrypoint, name = options.value("--entrypoint"), options.value("--name")
+    return Container(
+        name=name.text if name else image.shown,
+        at=at,
+        image=image,
+        entrypoint=None if entrypoint is None else (entrypoint,) if entrypoint.text else (),
+        command=options.operands[1:] or None,
+        environment=environment,
+        unread_environment=unread,
+        workdir=options.value("-w", "--workdir"),
+        volumes=tuple(volumes),
+        gpus=_gpus(options, environment, call.argv[0]),
+        gaps=tuple(gaps),
+        detached=options.has("-d", "--detach") is not None,
+    )
+
+
+def docker_environment(
+    options: Arguments, call: Call, host: ContainerFiles
+) -> tuple[dict[str, Word], tuple[Skipped, ...]]:
+    environment: dict[str, Word] = {}
+    unread = []
+    for file in options.values("--env-file"):
+        if document := host.document(call.path(file.text)):
+            environment |= read_env_file(document, call.environment)
+        else:
+            unread.append(gap("entrypoint", file.at, f"the env file {file.shown} cannot be read"))
+    for word in options.values("-e", "--env"):
+        name, equals, value = word.text.partition("=")
+        passed = call.environment.get(name)
+        environment[name] = word.but(value if equals else passed.text if passed else unset(name))
+    return environment, tuple(unread)
+
+
+def volume_of(word: Word, cwd: str | None) -> Volume:
+    """SOURCE:INSIDE[:OPTIONS], as -v and Compose's short form have it."""
+    drive = re.match(r"[A-Za-z]:(?=\\|/.*:/)", word.text)
+    start = drive.end() if drive else 0
+    source, colon, rest = word.text[start:].partition(":")
+    if not colon:
+        return named_volume(word, word.but("without a name"))
+    return mounted(word.but(rest.partition(":")[0]), word.but(word.text[:start] + source), cwd)
+
+
+def mounted(inside: Word, source: Word, cwd: str | None) -> Volume:
+    if source.known and re.fullmatch(r"\w[\w.-]*", source.text):
+        return named_volume(inside, source)
+    return bind(inside, source, cwd)
+
+
+def bind(inside: Word, source: Word, cwd: str | None) -> Volume:
+    path = posixpath.join(cwd or opaque("$PWD"), source.text) if not source.text.startswith("\0") else source.text
+    return Volume(inside, source.but(posixpath.normpath(path)))
+
+
+def named_volume(inside: Word, name: Word) -> Volume:
+    return Volume(inside, content={"": Hidden(f"lies in the volume {name.shown}", inside.at)}, name=name.text)
+
+
+def _fields(word: Word) -> dict[str, str]:
+    pairs = (field.strip("\"' ").partition("=") for field in word.text.split(","))
+    return {key.lower(): value for key, _, value in pairs}
+
+
+def _long_volume(word: Word, cwd: str | None) -> Volume:
+    fields = _fields(word)
+    source = word.but(fields.get("source") or fields.get("src") or "without a name")
+    inside = word.but(fields.get("target") or fields.get("dst") or fields.get("destination") or opaque("--mount"))
+    if fields.get("type") == "tmpfs":
+        return Volume(inside, content={"": Folder()})
+    return bind(inside, source, cwd) if fields.get("type") == "bind" else named_volume(inside, source)
+
+
+def counted_gpus(word: Word) -> Gpus:
+    """From a number or `all`."""
+    if not word.known:
+        return Gpus(at=word.at, problem=unresolved("gpu-count", word, "the number of GPUs"))
+    return Gpus(at=word.at, count=word.number)
+
+
+def listed_gpus(word: Word) -> Gpus:
+    """From a list of indices or UUIDs, as NVIDIA_VISIBLE_DEVICES takes it."""
+    devices = {device.strip("\"' ") for device in word.text.split(",")} - {"", "none", "void", "-1"}
+    return counted_gpus(word if not word.known or "all" in devices else word.but(str(len(devices))))
+
+
+def gpus_of_runtime(runtime: Word, environment: Mapping[str, Word]) -> Gpus:
+    visible = environment.get("NVIDIA_VISIBLE_DEVICES")
+    return listed_gpus(visible) if visible else Gpus(at=runtime.at)
+
+
+def gpus_of_devices(devices: Sequence[Word]) -> Gpus:
+    """From CDI names such as nvidia.com/gpu=0."""
+    named = [word for word in devices if word.text.startswith("nvidia.com/gpu=")]
+    return listed_gpus(named[0].but(",".join(word.text.partition("=")[2] for word in named))) if named else Gpus()
+
+
+def _gpus(options: Arguments, environment: Mapping[str, Word], program: Word) -> Gpus:
+    if request := options.value("--gpus"):
+        text = request.text.strip("\"'")
+        if devices := re.search(r"device=(.*?)(?:[\"']|,\W*\w+=|\Z)", text):
+            return listed_gpus(request.but(devices[1]))
+        return counted_gpus(request.but(_fields(request).get("count") or text.partition(",")[0]))
+    runtime = options.value("--runtime")
+    if (runtime and runtime.text == "nvidia") or program.name == "nvidia-docker":
+        return gpus_of_runtime(runtime or program, environment)
+    return gpus_of_devices(options.values("--device"))

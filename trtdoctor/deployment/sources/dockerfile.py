@@ -1,0 +1,123 @@
+"""A Dockerfile: the image that its last stage starts from, and what it adds."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from trtdoctor.deployment.shell.expansion import expand_text
+from trtdoctor.deployment.sources.model import Container, Copy, Run
+from trtdoctor.deployment.words import Word, opaque
+from trtdoctor.errors import UsageError
+from trtdoctor.storage.container import Document
+
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<-?\s*['\"]?([A-Za-z_]\w*)['\"]?")
+_OPTIONS = re.compile(r"(?:--\S+(?:\s|\\\n)+)*")
+
+
+def _instructions(document: Document) -> Iterator[tuple[str, Word]]:
+    lines, index = document.text.split("\n"), 0
+    while index < len(lines):
+        start, index = index, index + 1
+        match = re.match(r"\s*([A-Za-z]+)\s+(.*)", lines[start])
+        if match is None:
+            continue
+        text = match[2].rstrip()
+        while text.endswith("\\") and index < len(lines):
+            line, index = lines[index].rstrip(), index + 1
+            # A comment or an empty line does not end the instruction.
+            text += "\n" + ("\\" if not line or line.lstrip().startswith("#") else line)
+        for delimiter in _HERE_DOCUMENT.findall(text):
+            end = next((n for n in range(index, len(lines)) if lines[n].strip() == delimiter), None)
+            if end is not None:
+                text, index = "\n".join([text, *lines[index : end + 1]]), end + 1
+        yield match[1].upper(), Word(text, document.locate(start), tuple(lines[start:index]))
+
+
+def _list(word: Word) -> list[Word] | None:
+    try:
+        items = json.loads(word.text.replace("\\\n", ""))
+    except (ValueError, RecursionError):
+        return None
+    is_list = isinstance(items, list) and all(isinstance(item, str) for item in items)
+    return [word.part(item.replace("\0", "")) for item in items] if is_list else None
+
+
+def _argv(word: Word) -> tuple[Word, ...]:
+    items = _list(word)
+    return tuple(items) if items is not None else (Word("/bin/sh", word.at), Word("-c", word.at), word)
+
+
+def _split(word: Word, variables: dict[str, Word]) -> list[Word]:
+    try:
+        texts = shlex.split(word.text.replace("\\\n", ""))
+    except ValueError:
+        texts = word.text.split()
+    return [word.part(text).but(expand_text(text, variables)) for text in texts]
+
+
+def read_dockerfile(
+    document: Document, context: str, arguments: Mapping[str, Word] | None = None, stage: str = ""
+) -> Container:
+    """`context` is the folder that COPY reads from. Raises UsageError."""
+    given, stages = dict(arguments or {}), dict[str, Container]()
+    global_arguments: dict[str, Word] = {}
+    declared, image, name = global_arguments, None, ""
+    for instruction, word in _instructions(document):
+        variables = {**declared, **(image.environment if image else {})}
+        if instruction == "ARG":
+            for item in _split(word, variables):
+                key, equals, value = item.text.partition("=")
+                if chosen := given.get(key) or (item.but(value) if equals else global_arguments.get(key)):
+                    declared[key] = chosen
+        elif instruction == "FROM":
+            if image and stage and name == stage:
+                break
+            operands = [item for item in _split(word, global_arguments) if not item.text.startswith("--")] or [word]
+            base, name = operands[0], operands[-1].text.lower() if operands[2:] else ""
+            image = stages.get(base.text.lower()) or Container(
+                name="the image", at=word.at, image=base, build=(), is_only_an_image=True
+            )
+            declared = {}
+        elif image:
+            image = _apply(image, instruction, word, variables, context)
+        if image and name:
+            stages[name] = image
+    if image is None:
+        raise UsageError(f"{document.locate(0).file} has no FROM line.")
+    return image
+
+
+def _apply(image: Container, instruction: str, word: Word, variables: dict[str, Word], context: str) -> Container:
+    workdir, steps = image.workdir.text if image.workdir else None, image.build or ()
+    options = _OPTIONS.match(word.text)
+    assert options is not None
+    bare = word.but(word.text[options.end() :])
+    if instruction == "ENV":
+        items = _split(word, variables)
+        if items and "=" not in items[0].text:
+            items = [word.but(f"{items[0].text}={' '.join(item.text for item in items[1:])}")]
+        added = {item.text.partition("=")[0]: item.but(item.text.partition("=")[2]) for item in items}
+        return replace(image, environment={**image.environment, **added})
+    if instruction == "WORKDIR" and (items := _split(word, variables)):
+        return replace(image, workdir=word.but(posixpath.join(workdir or "", items[0].text)))
+    if instruction == "ENTRYPOINT":
+        return replace(image, entrypoint=_argv(word))
+    if instruction == "CMD":
+        return replace(image, command=_argv(word))
+    if instruction == "RUN":
+        script = re.fullmatch(r"<<\S+\n(.*\n)\s*\w+", bare.text, re.DOTALL)
+        run = Run(_argv(bare.but("\n" + script[1]) if script else bare), variables, workdir)
+        return replace(image, build=(*steps, run))
+    if instruction in ("COPY", "ADD"):
+        items = _list(bare) or _split(bare.but(bare.text.replace("\\\n", "").partition("\n")[0]), variables)
+        if len(items) < 2:
+            return image
+        is_elsewhere = "--from" in options[0] or any(re.search("://|^<<", item.text) for item in items)
+        sources = tuple(item.but(posixpath.join(context, item.text.lstrip("/"))) for item in items[:-1])
+        destination = items[-1].but(posixpath.join(workdir or "", items[-1].text) or opaque("COPY"))
+        return replace(image, build=(*steps, Copy(None if is_elsewhere else sources, destination)))
+    return image

@@ -1,0 +1,161 @@
+"""Opens what --deployment names, and tells which format each file has."""
+
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from trtdoctor.deployment.sources import compose
+from trtdoctor.deployment.sources.kubernetes import is_manifest
+from trtdoctor.deployment.sources.yaml_tree import Value, read_yaml
+from trtdoctor.deployment.triton.repository import CONFIG, is_repository
+from trtdoctor.deployment.words import where
+from trtdoctor.errors import UsageError
+from trtdoctor.storage.backend import is_remote
+from trtdoctor.storage.container import MAX_DOCUMENT_BYTES, ContainerFiles, Document, document_of
+from trtdoctor.storage.spelling import near_paths
+from trtdoctor.wording import listing
+
+Format = Literal[
+    "script", "guide", "compose", "kubernetes", "yaml", "dockerfile", "requirements", "project", "repository", "model"
+]
+STDIN = "<stdin>"
+_DOCKERFILE = re.compile(r"(?:.*[._-])?(?:docker|container)file(?:[._-].*)?", re.IGNORECASE)
+_BY_NAME: tuple[tuple[str, Format], ...] = (
+    (r".*\.(sh|bash|zsh|slurm|sbatch|sub)", "script"),
+    (r".*\.(md|markdown|mdx)", "guide"),
+    (r".*\.(ya?ml|json)", "yaml"),
+    (r".*\.toml|pipfile|(uv|poetry)\.lock", "project"),
+    (r".*(requirements|constraints).*\.(txt|in|lock)", "requirements"),
+)
+_COMMENTS = r"\A(?:[ \t]*(?:#[^\n]*)?\n)*"
+
+
+class Input(Struct, frozen=True):
+    name: str  # as the user gave it
+    path: str  # absolute, or a URL
+    format: Format
+    document: Document = Document("")
+    stream: Sequence[Value] = ()
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path)
+
+
+def open_inputs(names: Sequence[str], host: ContainerFiles) -> Iterator[Input]:
+    """Raises UsageError."""
+    for name in dict.fromkeys(names):
+        if name == "-":
+            yield _classified(STDIN, posixpath.join(os.getcwd(), STDIN), _from_stdin())
+        elif is_remote(name):
+            yield Input(host.outer.public(name), host.outer.public(name), "repository")
+        else:
+            yield from _opened(name, host)
+
+
+def _from_stdin() -> Document:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("--deployment - reads standard input, but nothing is piped into it.")
+    stream = getattr(sys.stdin, "buffer", None)
+    return _text(stream.read(MAX_DOCUMENT_BYTES + 1) if stream else sys.stdin.read().encode(), STDIN)
+
+
+def _text(data: bytes, name: str) -> Document:
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise UsageError(f"{name} is larger than {MAX_DOCUMENT_BYTES >> 20} MiB, which no deployment file is.")
+    if b"\0" in data and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
+        raise UsageError(f"{name} is not a text file. An engine goes before --deployment, as PATH.")
+    return document_of(data, name)
+
+
+def _opened(name: str, host: ContainerFiles) -> Iterator[Input]:
+    path, entry = os.path.abspath(name), host.outer.backend.stat(name)
+    if entry.kind in ("missing", "dangling"):
+        near = near_paths(host.outer, name)
+        raise UsageError(
+            f"--deployment {name} does not exist." + (f" Did you mean {listing(near, 'or')}?" if near else "")
+        )
+    if entry.kind == "directory":
+        yield from _folder(name, path, host)
+    elif posixpath.basename(path) == CONFIG:
+        yield Input(name, posixpath.dirname(path), "model")
+    elif entry.kind == "special" and not name.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/")):
+        raise UsageError(f"--deployment {name} is {entry.reason}. To pipe a file in, use --deployment -.")
+    else:
+        try:
+            with open(name, "rb") as file:
+                data = file.read(MAX_DOCUMENT_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"--deployment {name} cannot be read: {(error.strerror or '').lower()}.") from None
+        yield _classified(
+            name, posixpath.join(os.getcwd(), STDIN) if entry.kind == "special" else path, _text(data, name)
+        )
+
+
+def _folder(name: str, path: str, host: ContainerFiles) -> Iterator[Input]:
+    names = host.names(path)
+    if "Chart.yaml" in names:
+        raise UsageError(
+            f"{name} is a Helm chart. Render it first: helm template {name} | trtdoctor check --deployment -"
+        )
+    if "kustomization.yaml" in names:
+        raise UsageError(
+            f"{name} is for Kustomize. Render it first: kubectl kustomize {name} | trtdoctor check --deployment -"
+        )
+    if CONFIG in names or is_repository(host, path):
+        yield Input(name, path, "model" if CONFIG in names else "repository")
+        return
+    groups = (
+        [one for one in compose.DEFAULT_NAMES if one in names][:1],
+        [one for one in names if one.endswith((".yaml", ".yml", ".sh"))],
+        [one for one in ("Dockerfile", "pyproject.toml", "requirements.txt") if one in names],
+    )
+    chosen = [posixpath.join(name, one) for one in groups[0] or groups[1] or groups[2]]
+    chosen = [one for one in chosen if host.outer.backend.stat(one).kind == "file"]
+    if not chosen:
+        raise UsageError(
+            f"--deployment {name} is no Triton model repository and holds no deployment file. "
+            "An engine's folder goes before --deployment, as PATH."
+        )
+    for one in chosen:
+        yield from _opened(one, host)
+
+
+def _format(name: str, text: str) -> Format:
+    by_name = next((kind for pattern, kind in _BY_NAME if re.fullmatch(pattern, name, re.IGNORECASE)), None)
+    body = text[match.end() :] if (match := re.match(_COMMENTS, text)) else text
+    if by_name:
+        return by_name
+    if _DOCKERFILE.fullmatch(name) or re.match(r"(FROM|ARG)\s", body):
+        return "dockerfile"
+    if re.match(r"#!.*sh\b", text):
+        return "script"
+    if re.match(r"---|\{\s*\"|[\w-]+:(\s|$)", body):
+        return "yaml"
+    if re.search(r"(?m)^\[(project|tool\.|build-system)", body):
+        return "project"
+    return "requirements" if re.search(r"(?im)^(tensorrt.llm|optimum.nvidia)\b(?!/)", body) else "script"
+
+
+def _classified(name: str, path: str, document: Document) -> Input:
+    kind = _format(posixpath.basename(path), document.text)
+    if kind != "yaml":
+        return Input(name, path, kind, document)
+    template = re.search(
+        r"(?m)^[^#\n]*\{\{-?[^}\n]*(?:\.(?:Values|Release|Chart)\b|include \"|toYaml\b)", document.text
+    )
+    if template and "# Source: " not in document.text:
+        at = document.locate(document.text.count("\n", 0, template.start()))
+        raise UsageError(
+            f"{where(at)} is a Helm template. Render it: helm template CHART | trtdoctor check --deployment -"
+        )
+    stream = read_yaml(document)
+    kind = (
+        "kubernetes" if any(map(is_manifest, stream)) else "compose" if any(map(compose.is_compose, stream)) else kind
+    )
+    return Input(name, path, kind, document, stream)

@@ -1,0 +1,203 @@
+"""Kubernetes manifests. A pod template is found by its shape, so custom resources need no code of their own."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from trtdoctor.deployment.sources.docker_run import counted_gpus
+from trtdoctor.deployment.sources.model import Container, Gpus, Volume
+from trtdoctor.deployment.sources.node_labels import gpu_choices
+from trtdoctor.deployment.sources.operators import kserve_pod, nim_service_pod
+from trtdoctor.deployment.sources.yaml_tree import Map, Value, all_maps
+from trtdoctor.deployment.words import MAX_WORD_LENGTH, Word, gap, opaque
+from trtdoctor.results import Skipped
+from trtdoctor.storage.container import Folder, Hidden, Tree
+
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-).*")
+_REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
+
+
+def is_manifest(content: Value) -> bool:
+    return isinstance(content, Map) and content.word("kind") is not None
+
+
+def objects_in(stream: Sequence[Value]) -> Iterator[Map]:
+    for content in stream:
+        if isinstance(content, Map) and is_manifest(content):
+            yield from objects_in(content.entries("items")) if content.text("kind").endswith("List") else [content]
+
+
+def read_kubernetes(objects: Sequence[Map]) -> Iterator[Container]:
+    for owner in objects:
+        kind = owner.text("kind")
+        if kind in ("CustomResourceDefinition", "ConfigMap", "Secret") or kind.endswith("ServingRuntime"):
+            continue
+        reader = _Reader(objects, owner)
+        group = owner.map("spec", "leaderWorkerTemplate")
+        replicas = owner.map("spec", "mpiReplicaSpecs")
+        if group:
+            worker = group.map("workerTemplate", "spec")
+            size = group.word("size") or Word("1", group.at)
+            yield from reader.group(group.map("leaderTemplate", "spec") or worker, worker, size, includes_leader=True)
+        elif replicas:
+            launcher, worker = (replicas.map(role, "template", "spec") for role in ("Launcher", "Worker"))
+            size = replicas.word("Worker", "replicas") or Word("1", replicas.at)
+            yield from reader.group(launcher, worker, size, includes_leader=False)
+        elif pod := kserve_pod(owner, objects) or nim_service_pod(owner):
+            yield from reader.pod(pod)
+        else:
+            for pod in (one for one in all_maps(owner) if one.maps("containers")):
+                yield from reader.pod(pod)
+
+
+def _gpu_limit(container: Map) -> Word | None:
+    for section in (container.map("resources", "limits"), container.map("resources", "requests")):
+        for key in filter(_GPU_RESOURCE.fullmatch, section):
+            return section.word(key)
+    return Word("all", claims[0].at) if (claims := container.maps("resources", "claims")) else None
+
+
+def _expand(word: Word, environment: Mapping[str, Word], is_complete: bool) -> Word:
+    """$(NAME) stays as it is when the container has no such variable."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] in environment:
+            return environment[match[1]].text[:MAX_WORD_LENGTH]
+        return "$" if match[1] is None else match[0] if is_complete or not match[1].isupper() else opaque(match[0])
+
+    text = _REFERENCE.sub(value, word.text, count=256)
+    return word.but(text if len(text) <= MAX_WORD_LENGTH else opaque("a_very_long_value"))
+
+
+class _Reader:
+    def __init__(self, objects: Sequence[Map], owner: Map) -> None:
+        self._objects, self._owner = objects, owner
+
+    def _named(self, kind: str, name: str) -> Map | None:
+        namespace = self._owner.text("metadata", "namespace")
+        for one in reversed(self._objects):
+            theirs = one.text("metadata", "namespace")
+            if (one.text("kind"), one.text("metadata", "name")) == (kind, name) and theirs in ("", namespace or theirs):
+                return one
+        return None
+
+    def group(self, leader: Map, worker: Map, size: Word, includes_leader: bool) -> Iterator[Container]:
+        """One server across several pods. The leader's command starts it, on the GPUs of all."""
+        workers = list(self.pod(worker))
+        theirs = next((one for one in workers if one.gpus.at), None)
+        for container in self.pod(leader):
+            if theirs and (container.gpus.at or len(leader.maps("containers")) == 1):
+                own, each = container.gpus.count if container.gpus.at else 0, theirs.gpus.count
+                pods = counted_gpus(size)
+                total = None
+                if own is not None and each is not None and pods.count is not None:
+                    total = own + each * (pods.count - includes_leader)
+                choices = (container.gpus.choices if container.gpus.at else ()) + theirs.gpus.choices
+                problem = container.gpus.problem or theirs.gpus.problem or pods.problem
+                at = container.gpus.at or theirs.gpus.at
+                gpus = Gpus(at=at, count=total, problem=problem, spans_pods=True, choices=tuple(dict.fromkeys(choices)))
+                container = replace(container, gpus=gpus)
+                yield container
+                if theirs.image.text != container.image.text:
+                    # The workers load their ranks with their own image.
+                    yield replace(container, at=theirs.at, image=theirs.image)
+            else:
+                yield container
+
+    def pod(self, pod: Map) -> Iterator[Container]:
+        before = tuple(self._container(one, pod) for one in pod.maps("initContainers"))
+        for one in pod.maps("containers"):
+            yield replace(self._container(one, pod), before=before)
+
+    def _container(self, container: Map, pod: Map) -> Container:
+        environment, unread = self._environment(container)
+
+        def argv(key: str) -> tuple[Word, ...] | None:
+            return tuple(_expand(word, environment, not unread) for word in container.words(key)) or None
+
+        limit = _gpu_limit(container)
+        mounts = (self._volume(mount, pod, environment) for mount in container.maps("volumeMounts"))
+        owner = self._owner.text("metadata", "name") or self._owner.text("kind")
+        return Container(
+            name=f"{owner}/{container.text('name')}".rstrip("/"),
+            at=container.at,
+            image=container.word("image") or Word(opaque("the_image"), container.at),
+            entrypoint=argv("command"),
+            command=argv("args"),
+            environment=environment,
+            unread_environment=unread,
+            workdir=container.word("workingDir"),
+            volumes=tuple(filter(None, mounts)),
+            gpus=replace(counted_gpus(limit) if limit else Gpus(), choices=gpu_choices(pod)),
+        )
+
+    def _environment(self, container: Map) -> tuple[dict[str, Word], tuple[Skipped, ...]]:
+        """A Secret's values are never read, so that none can reach a report."""
+        environment: dict[str, Word] = {}
+        unread = []
+        for source in container.maps("envFrom"):
+            kind, key = ("ConfigMap", "configMapRef") if "configMapRef" in source else ("Secret", "secretRef")
+            name, prefix = source.text(key, "name"), source.text("prefix")
+            if found := self._named(kind, name):
+                for variable, value in (found.map("data") | found.map("stringData")).items():
+                    secret = Word(opaque(f"the_Secret_{name}"), source.at)
+                    environment[prefix + variable] = (
+                        value if kind == "ConfigMap" and isinstance(value, Word) else secret
+                    )
+            else:
+                is_needed = kind == "ConfigMap" and source.text(key, "optional").lower() != "true"
+                unread.append(gap("entrypoint", source.at, f"the {kind} {name} is in none of the files", is_needed))
+        for entry in container.maps("env"):
+            name, reference = entry.text("name"), entry.map("valueFrom", "configMapKeyRef")
+            found = self._named("ConfigMap", reference.text("name")) if reference else None
+            if found and (shared := found.word("data", reference.text("key"))):
+                environment[name] = shared
+            elif "valueFrom" not in entry:
+                environment[name] = _expand(entry.word("value") or Word("", entry.at), environment, not unread)
+            elif not (found and reference.text("optional").lower() == "true"):
+                environment[name] = Word(opaque(f"$({name})"), entry.at)
+        return environment, tuple(unread)
+
+    def _volume(self, mount: Map, pod: Map, environment: Mapping[str, Word]) -> Volume | None:
+        inside, name = mount.word("mountPath"), mount.text("name")
+        if inside is None:
+            return None
+        volume = next((one for one in pod.maps("volumes") if one.text("name") == name), Map())
+        sub_path = mount.word("subPath") or _expand(mount.word("subPathExpr") or Word(""), environment, False)
+        claim = volume.text("persistentVolumeClaim", "claimName")
+        host_path = volume.word("hostPath", "path") or self._claimed_path(claim)
+        if host_path or (host_path := volume.word("storageUri")):
+            return Volume(inside, host_path.but(posixpath.join(host_path.text, sub_path.text).rstrip("/") or "/"))
+        sources = [volume, *volume.maps("projected", "sources")]
+        if config_maps := [source.map("configMap") for source in sources if "configMap" in source]:
+            content = self._config_files(config_maps)
+        elif "emptyDir" in volume:
+            content = {"": Hidden(f"lies in the emptyDir {name}, which is filled at start-up", inside.at)}
+        else:
+            content = {"": Hidden(f"lies in the {'claim' if claim else 'volume'} {claim or name}", inside.at)}
+        return Volume(inside, content=content, name=name, sub_path=sub_path.text.strip("/"))
+
+    def _claimed_path(self, claim: str) -> Word | None:
+        found = self._named("PersistentVolumeClaim", claim) if claim else None
+        volume = found and self._named("PersistentVolume", found.text("spec", "volumeName"))
+        return volume.word("spec", "hostPath", "path") or volume.word("spec", "local", "path") if volume else None
+
+    def _config_files(self, sources: Sequence[Map]) -> Tree:
+        tree: Tree = {"": Folder()}
+        for source in sources:
+            found = self._named("ConfigMap", source.text("name"))
+            if found is None:
+                tree[""] = Hidden(
+                    f"lies in the ConfigMap {source.text('name')}, which is in none of the files", source.at
+                )
+                continue
+            data = found.map("data")
+            paths = [(item.text("key"), item.text("path")) for item in source.maps("items")]
+            for key, path in paths or [(key, key) for key in (*data, *found.map("binaryData"))]:
+                text = data.word(key)
+                tree[posixpath.normpath(path).strip("/")] = (
+                    text.document() if text else Hidden("is binary data", source.at)
+                )
+        return tree

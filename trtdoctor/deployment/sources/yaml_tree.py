@@ -1,0 +1,139 @@
+"""YAML as maps, lists and words that know their lines. Every scalar stays text, as a container receives it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from trtdoctor.deployment.words import Word, where
+from trtdoctor.errors import UsageError
+from trtdoctor.results import Location
+from trtdoctor.storage.container import Document
+
+_MAX_NODES = 2_000_000  # with every alias spelled out
+
+
+class Map(dict[str, "Value"]):
+    def __init__(self, at: Location | None = None) -> None:
+        super().__init__()
+        self.at = at or Location()
+        self.key_at: dict[str, Location] = {}
+        self.tags: dict[str, str] = {}  # such as Compose's !reset
+
+    def find(self, *keys: str) -> "Value":
+        value: Value = self
+        for key in keys:
+            value = value.get(key) if isinstance(value, Map) else None
+        return value
+
+    def map(self, *keys: str) -> "Map":
+        value = self.find(*keys)
+        return value if isinstance(value, Map) else Map(self.at)
+
+    def word(self, *keys: str) -> Word | None:
+        value = self.find(*keys)
+        return value if isinstance(value, Word) else None
+
+    def text(self, *keys: str) -> str:
+        word = self.word(*keys)
+        return word.text if word else ""
+
+    def entries(self, *keys: str) -> "list[Value]":
+        """A list's items. A single value counts as a list of one."""
+        value = self.find(*keys)
+        return value if isinstance(value, list) else [] if value is None else [value]
+
+    def maps(self, *keys: str) -> "list[Map]":
+        return [entry for entry in self.entries(*keys) if isinstance(entry, Map)]
+
+    def words(self, *keys: str) -> list[Word]:
+        return [entry for entry in self.entries(*keys) if isinstance(entry, Word)]
+
+    def copied(self) -> "Map":
+        twin = Map(self.at)
+        twin.update(self)
+        twin.key_at, twin.tags = dict(self.key_at), dict(self.tags)
+        return twin
+
+
+Value = Map | list["Value"] | Word | None
+
+
+def read_yaml(document: Document) -> list[Value]:
+    """Every document of the stream. Raises UsageError."""
+    import warnings
+
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    converter = _Converter(document)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return [converter.convert(node)[0] for node in YAML(typ="safe", pure=True).compose_all(document.text)]
+    except RecursionError:
+        raise UsageError(f"{document.locate(0).file} is nested too deeply, or refers to itself.") from None
+    except (YAMLError, ValueError, AssertionError) as error:
+        # The library's own text quotes the line, which may hold a secret.
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        at = document.locate(mark.line) if mark else Location(document.locate(0).file)
+        raise UsageError(
+            f"{where(at)} is not valid YAML: {problem or 'it holds a character that YAML forbids'}."
+        ) from None
+
+
+class _Converter:
+    def __init__(self, document: Document) -> None:
+        self._document, self._source = document, document.text.split("\n")
+        self._done: dict[int, tuple[Value, int, Any]] = {}
+
+    def convert(self, node: Any) -> tuple[Value, int]:
+        """The value, and its size with aliases spelled out."""
+        if id(node) not in self._done:
+            value, size = self._new(node)
+            if size > _MAX_NODES:
+                raise UsageError(f"{self._document.locate(0).file} is too large once its aliases are spelled out.")
+            self._done[id(node)] = (value, size, node)  # holding the node keeps its id from being used again
+        return self._done[id(node)][:2]
+
+    def _new(self, node: Any) -> tuple[Value, int]:
+        first, last = node.start_mark.line, node.end_mark.line
+        if node.id == "scalar":
+            if str(node.tag).endswith(":null"):
+                return None, 1
+            first += node.style in ("|", ">")
+            source = tuple(self._source[first : last + 1]) if last > first else ()
+            return Word(node.value.replace("\0", "\ufffd"), self._document.locate(first), source), 1
+        if node.id == "sequence":
+            items = [self.convert(item) for item in node.value]
+            return [item for item, _ in items], 1 + sum(size for _, size in items)
+        result, total = Map(self._document.locate(first)), 1
+        for key, item in node.value:
+            value, size = self.convert(item)
+            total += size
+            if key.value == "<<":
+                for merged in value if isinstance(value, list) else [value]:
+                    for name in [name for name in merged if name not in result] if isinstance(merged, Map) else ():
+                        assert isinstance(merged, Map)
+                        result[name], result.key_at[name] = merged[name], merged.key_at[name]
+            elif isinstance(key.value, str):
+                result[key.value], result.key_at[key.value] = value, self._document.locate(key.start_mark.line)
+                result.tags[key.value] = str(item.tag)
+        return result, total
+
+
+def with_words(value: Value, change: Callable[[Word], Word]) -> Value:
+    if isinstance(value, Word):
+        return change(value)
+    if isinstance(value, list):
+        return [with_words(item, change) for item in value]
+    if isinstance(value, Map):
+        value = value.copied()
+        value.update({key: with_words(item, change) for key, item in value.items()})
+    return value
+
+
+def all_maps(value: Value) -> Iterator[Map]:
+    """Depth first, in the file's order."""
+    if isinstance(value, Map):
+        yield value
+    for item in value.values() if isinstance(value, Map) else value if isinstance(value, list) else ():
+        yield from all_maps(item)

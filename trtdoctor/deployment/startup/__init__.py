@@ -1,0 +1,1 @@
+"""Follows a container from its entrypoint to the servers that it starts."""

@@ -1,0 +1,136 @@
+"""The docker and kubectl commands of a script on the host."""
+
+import posixpath
+from collections.abc import Sequence
+
+from trtdoctor.deployment.arguments import split_arguments
+from trtdoctor.deployment.shell.interpreter import Call, Outcome, Shell
+from trtdoctor.deployment.sources import compose
+from trtdoctor.deployment.sources.docker_run import docker_environment, read_docker_run, split_options
+from trtdoctor.deployment.sources.dockerfile import read_dockerfile
+from trtdoctor.deployment.sources.kubernetes import objects_in, read_kubernetes
+from trtdoctor.deployment.sources.model import Container, on_top_of
+from trtdoctor.deployment.sources.yaml_tree import Map, read_yaml
+from trtdoctor.deployment.startup import programs
+from trtdoctor.deployment.startup.containers import Containers
+from trtdoctor.deployment.startup.place import Place
+from trtdoctor.deployment.words import Word, gap
+from trtdoctor.errors import UsageError
+from trtdoctor.storage.container import Document
+
+_SUCCESS = Outcome(True)
+_GLOBAL_OPTIONS = ("-H", "--host", "-c", "--context", "--config", "-l", "--log-level", "-n", "--namespace")
+
+
+class HostTools:
+    def __init__(self, containers: Containers) -> None:
+        self._containers, self._host = containers, containers.host
+        self._built: dict[str, Container] = {}
+        self._manifests: list[Map] = []
+
+    def finish(self) -> None:
+        """A manifest may need a ConfigMap that is applied after it."""
+        for container in read_kubernetes(self._manifests):
+            self._containers.start(container)
+
+    def __call__(self, call: Call, shell: Shell) -> Outcome:
+        tool, words = call.argv[0].name, list(call.argv[1:])
+        while (
+            not tool.endswith("compose")
+            and words
+            and (words[0].text[:1] == "-" or words[0].text in ("container", "buildx", "image"))
+        ):
+            words = words[2 if words[0].text in _GLOBAL_OPTIONS else 1 :]
+        verb, rest = ("compose", words) if tool.endswith("compose") else (words[0].text if words else "", words[1:])
+        try:
+            if tool == "kubectl":
+                return self._kubectl(rest, call) if verb in ("apply", "create") else Outcome()
+            if verb in ("run", "create"):
+                return self._run(rest, call, shell)
+            if verb in ("exec", "attach"):
+                return self._exec(rest, call, shell)
+            if verb == "compose":
+                return self._compose(rest, call)
+            return self._build(rest, call) if verb == "build" else Outcome()
+        except UsageError as error:
+            self._host.cannot_follow(call.argv[0].at, str(error).rstrip("."))
+            return Outcome()
+
+    def _run(self, words: Sequence[Word], call: Call, shell: Shell) -> Outcome:
+        container = read_docker_run(words, call, self._host.files)
+        if image := self._built.get(container.image.text.removesuffix(":latest")):
+            container = on_top_of(image, container)
+        place = self._containers.start(container)
+        if place.waits and not place.launches:
+            if call.stdin:
+                place.waits = False
+                place.run(Call((call.argv[0].but("sh"),), place.environment, place.files.cwd, call.stdin), shell)
+            elif not container.detached:
+                self._enter(place, shell)
+        return Outcome(True, Document(container.name))
+
+    def _enter(self, place: Place, shell: Shell) -> None:
+        shell.enter(place, place.environment, place.files.cwd)
+
+    def _exec(self, words: Sequence[Word], call: Call, shell: Shell) -> Outcome:
+        options = split_options(words)
+        name = options.operands[0].text if options.operands else ""
+        places = self._containers.places
+        named = [place for place in places if place.container and place.container.name == name]
+        place = next(reversed(named or [place for place in places if place.waits]), None)
+        command = options.operands[1:]
+        if place is None:
+            # The container was started elsewhere, so only a target from outside says what it is.
+            return self._host.run(Call(command, call.environment, call.cwd), shell) if command else Outcome()
+        workdir = options.value("-w", "--workdir")
+        environment = place.environment | docker_environment(options, call, self._host.files)[0]
+        if call.stdin is None and (not command or (len(command) == 1 and command[0].name in programs.SHELLS)):
+            self._enter(place, shell)
+        elif command:
+            place.run(Call(command, environment, workdir.text if workdir else place.files.cwd, call.stdin), shell)
+        return _SUCCESS
+
+    def _build(self, words: Sequence[Word], call: Call) -> Outcome:
+        options = split_arguments(words, ("--no-cache", "--pull", "--load", "--push", "--rm", "-q", "--quiet"), 1)
+        context = call.path(options.operands[-1].text if options.operands else ".")
+        file, stage = options.value("-f", "--file"), options.value("--target")
+        document = self._host.files.document(call.path(file.text) if file else posixpath.join(context, "Dockerfile"))
+        pairs = [(word, word.text.partition("=")) for word in options.values("--build-arg")]
+        given = {
+            name: word.but(value) if equals else call.environment.get(name) for word, (name, equals, value) in pairs
+        }
+        for tag in options.values("-t", "--tag") if document else ():
+            assert document is not None
+            arguments = {name: word for name, word in given.items() if word}
+            image = read_dockerfile(document, context, arguments, stage.text.lower() if stage else "")
+            self._built[tag.text.removesuffix(":latest")] = image
+        return _SUCCESS
+
+    def _compose(self, words: Sequence[Word], call: Call) -> Outcome:
+        verbs = [index for index, word in enumerate(words) if word.text == "up"]
+        if not verbs:
+            return Outcome()
+        options, host = split_arguments(words[: verbs[0]]), self._host.files
+        paths = [call.path(word.text) for word in options.values("-f", "--file")]
+        defaults = [path for path in map(call.path, compose.DEFAULT_NAMES) if host.stat(path).kind == "file"][:1]
+        files = [compose.load_compose(path, host) for path in paths or defaults]
+        if not files or None in files:
+            raise UsageError("the Compose file cannot be read")
+        files += [] if paths else [compose.override_of(defaults[0], host)]
+        env_files = [call.path(word.text) for word in options.values("--env-file")]
+        for container in compose.read_compose(list(filter(None, files)), host, call.environment, env_files):
+            self._containers.start(container)
+        return _SUCCESS
+
+    def _kubectl(self, words: Sequence[Word], call: Call) -> Outcome:
+        files = self._host.files
+        for word in split_arguments(words).values("-f", "--filename"):
+            path = call.path(word.text)
+            names = [name for name in files.names(path) if name.endswith((".yaml", ".yml", ".json"))]
+            paths = [posixpath.join(path, name) for name in names] or [path]
+            for document in [call.stdin] if word.text == "-" else map(files.document, paths):
+                if document:
+                    self._manifests += objects_in(read_yaml(document))
+                else:
+                    self._host.gaps.append(gap("entrypoint", word.at, "what kubectl applies cannot be read", False))
+        return _SUCCESS

@@ -1,0 +1,122 @@
+"""What the programs of a start script are, by name."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from trtdoctor.deployment.arguments import split_arguments
+from trtdoctor.deployment.words import Word, opaque
+
+ServerKind = Literal["tgi", "triton", "triton-script", "repository", "trtllm-serve", "nim", "vllm", "app"]
+
+SERVERS: dict[str, ServerKind] = {
+    "text-generation-launcher": "tgi",
+    "text-generation-backends-trtllm": "tgi",
+    "tritonserver": "triton",
+    "launch_triton_server.py": "triton-script",
+    "trtllm-serve": "trtllm-serve",
+    "tensorrt_llm.commands.serve": "trtllm-serve",
+    "nim-serve": "nim",
+    "nim_llm_sdk.entrypoints.openai.api_server": "nim",
+    "vllm": "vllm",
+    "vllm.entrypoints.openai.api_server": "vllm",
+}
+REPOSITORY_FLAGS = ("--model-repository", "--model-store")
+APP_REPOSITORY_FLAGS = (*REPOSITORY_FLAGS, "--model_repo", "--model_repository", "--triton_model_repo_dir")
+APP_ENGINE_FLAGS = ("--engine_dir", "--engine-dir", "--engine_path", "--engine-path", "--trt_engine_path")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SHELLS = _names("bash sh dash ash zsh")
+CONTAINER_TOOLS = _names("docker podman nerdctl nvidia-docker docker-compose podman-compose kubectl")
+MPI_LAUNCHERS = _names("mpirun mpiexec orterun")
+# These neither start a server nor write a file that one reads.
+HARMLESS = _names(
+    "alias apk apt apt-get awk chgrp chmod chown clear cut date df diff disown dnf du file find free getent hash head "
+    "hostname id ip jobs jq kill killall ldconfig less ls lscpu lsof nc netstat nproc nvidia-smi pgrep ping pkill "
+    "printenv ps service shopt sleep sort ss sshd stat sync systemctl tail tput tr trap tree tty type ulimit umask "
+    "uname uniq useradd wait watch wc which whoami yum exec command env helm genai-perf aiperf perf_analyzer"
+)
+# These write files, but start no server and edit no config.pbtxt.
+PREPARERS = _names(
+    "aws az azcopy curl download-to-cache gcloud git git-lfs gsutil hf huggingface-cli list-model-profiles mc "
+    "modelscope ngc rclone s5cmd tar unzip wget trtdoctor"
+)
+BUILDERS = _names("trtllm-build optimum-cli convert_checkpoint.py quantize.py build.py trtllm-bench trtexec")
+# Each runs the rest of its command line. With it, its options that take a value, and how many operands come first.
+_WRAPPERS: dict[str, tuple[str, int]] = {
+    **dict.fromkeys(_names("exec command nohup time setsid tini dumb-init nvidia_entrypoint.sh"), ("", 0)),
+    **dict.fromkeys(("trtllm-llmapi-launch", "stdbuf"), ("", 0)),
+    **dict.fromkeys(("gosu", "su-exec", "taskset"), ("", 1)),
+    "sudo": ("-u -g", 0),
+    "env": ("-u -C", 0),
+    "nice": ("-n", 0),
+    "timeout": ("-s -k", 1),
+}
+_PYTHON = re.compile(r"python[\d.]*|\0.\$PYTHON\w*\0")
+
+
+def unwrap(argv: Sequence[Word]) -> tuple[list[Word], dict[str, Word]]:
+    """The command without sudo, env, python and the like, and the variables that those set."""
+    words, variables = list(argv), dict[str, Word]()
+    while len(words) > 1:
+        name = words[0].name
+        if name in ("uv", "poetry", "pipenv") and words[1].text == "run" and words[2:]:
+            del words[0]
+        elif (name not in _WRAPPERS and not _PYTHON.fullmatch(name)) or words[1].text in ("-v", "-c"):
+            break
+        valued, operands = _WRAPPERS.get(name, ("-W -X", 0))
+        rest = words[1:]
+        while rest and (rest[0].text.startswith("-") or re.match(r"\w+=", rest[0].text)):
+            key, equals, value = rest[0].text.partition("=")
+            variables |= {key: rest[0].but(value)} if equals and key[0] != "-" else {}
+            rest = rest[2 if rest[0].text in valued.split() else 1 :]
+        if not rest[operands:]:
+            break
+        words = rest[operands:]
+    return words, variables
+
+
+def waits(argv: Sequence[Word]) -> bool:
+    """Whether a command only keeps its container alive."""
+    name, texts = argv[0].name, [word.text for word in argv[1:]]
+    if name == "sleep":
+        return any(text.startswith("inf") or re.fullmatch(r"\d{4,}s?|\d+[hd]", text) for text in texts)
+    return (name == "tail" and "/dev/null" in texts) or (name == "cat" and not texts)
+
+
+def mpi_programs(argv: Sequence[Word]) -> list[tuple[Word | None, list[Word]]]:
+    """Each program of an mpirun command, with its number of ranks if that is given."""
+    sections: list[list[Word]] = [[]]
+    for word in argv[1:]:
+        if word.text == ":":
+            sections.append([])
+        else:
+            sections[-1].append(word)
+    programs = []
+    for words in filter(None, sections):
+        start = next((index for index, word in enumerate(words) if _is_program(word)), len(words))
+        options = split_arguments(words[:start])
+        if words[start:]:
+            exported = [word for word in options.values("-x") if "=" in word.text]
+            command = [words[start].but("env"), *exported, *words[start:]] if exported else words[start:]
+            programs.append((options.value("-n", "-np", "--np", "--n", "-c", "--ntasks"), command))
+    return programs
+
+
+def _is_program(word: Word) -> bool:
+    name = word.name
+    is_named = name in SERVERS or name in SHELLS or name in _WRAPPERS or _PYTHON.fullmatch(name) is not None
+    return "=" not in word.text and (is_named or name.endswith((".py", ".sh")))
+
+
+def total_ranks(counts: Sequence[Word | None], launcher: Word) -> Word:
+    """Without -n, mpirun starts a rank for each slot, and srun takes the number from its job."""
+    if len(counts) == 1 and counts[0]:
+        return counts[0]
+    numbers = [count.number for count in counts if count and count.number is not None]
+    is_known = len(numbers) == len(counts)
+    return launcher.but(str(sum(numbers)) if is_known else opaque(f"the_slots_of_{launcher.name}"))

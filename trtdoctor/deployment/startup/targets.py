@@ -1,0 +1,85 @@
+"""Which target a server runs on: by --target, by a pin, or by its image."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from trtdoctor.deployment.sources.model import Pin
+from trtdoctor.deployment.sources.pins import decisive
+from trtdoctor.deployment.startup.model import Launch
+from trtdoctor.deployment.startup.place import Place
+from trtdoctor.deployment.words import gap
+from trtdoctor.matrix.catalog import Matrix, Target
+from trtdoctor.matrix.targets import resolve_release
+from trtdoctor.results import Finding, Location, Skipped
+
+NAME_IT = "Say what it holds with --target, or with an image pattern in the settings."
+_PACKAGES = {"trtllm": "tensorrt_llm", "optimum-nvidia": "optimum-nvidia"}
+_IN_PYTHON = ("trtllm", "triton", "optimum-nvidia")
+# The runtimes that can stand behind each kind of command.
+_RUNTIMES = {"tgi": ("tgi",), "trtllm-serve": _IN_PYTHON, "app": _IN_PYTHON, "nim": ("nim",), "vllm": ("vllm",)}
+
+
+class Aim(Struct, frozen=True, kw_only=True):
+    target: Target
+    at: Location  # where the file names it
+    origin: Location  # where the file declares the server
+    is_given: bool = False  # by --target
+    is_other_runtime: bool = False  # --target asks about a server that this command is not for
+    advice: str = NAME_IT
+
+    @property
+    def known(self) -> Target | None:
+        return self.target if self.target.runtime or self.target.image else None
+
+    def outcomes(self) -> Iterator[Finding | Skipped]:
+        """For a result without an engine; with one, the version rules say the same."""
+        if self.target.unlisted:
+            advice = self.advice if self.target.runtime is None else "Add a row for it with --matrix FILE."
+            yield Finding(
+                rule="unknown-target",
+                severity="warning",
+                message=self.target.unlisted,
+                found=self.target.name,
+                location=self.at,
+                remedy=advice,
+            )
+            yield gap("tensorrt-version", self.at, f"the TensorRT of {self.target.name} is not known")
+
+
+def aim_of_pin(pin: Pin, given: Target | None, matrix: Matrix) -> Aim:
+    if given:
+        return Aim(target=given, at=pin.at, origin=pin.at, is_given=True)
+    if pin.version:
+        return Aim(target=resolve_release(pin.runtime, pin.version, matrix), at=pin.at, origin=pin.at)
+    package = _PACKAGES[pin.runtime]
+    written = f" ({pin.specifier})" if pin.specifier else ""
+    reason = f"{package} is not pinned to one version{written}, so which is installed is not known."
+    advice = "Pin it with ==, as an engine loads on one release only. Or name the release with --target."
+    return Aim(target=Target(name=package, runtime=None, unlisted=reason), at=pin.at, origin=pin.at, advice=advice)
+
+
+def aim_of(place: Place, launch: Launch | None, given: Target | None, matrix: Matrix) -> Aim:
+    container, own = place.container, place.image.target
+    origin = container.at if container else launch.program.at if launch else Location()
+    at = container.image.at if container else origin
+    if given:
+        fitting = _RUNTIMES.get(launch.kind, ("triton", "tensorrt")) if launch else (given.runtime,)
+        is_other = given.runtime is not None and given.runtime not in fitting
+        return Aim(target=given, at=at, origin=origin, is_given=True, is_other_runtime=is_other)
+    # pip leaves an installed package alone when it is asked for no version, and cannot change a compiled server.
+    pins = [pin for pin in decisive(place.pins) if pin.version or pin.specifier or own is None]
+    if pins and (own is None or launch is None or launch.kind in ("trtllm-serve", "app")):
+        aim = aim_of_pin(pins[0], None, matrix)
+        return Aim(target=aim.target, at=aim.at, origin=origin if origin.file else aim.at, advice=aim.advice)
+    if own:
+        return Aim(target=own, at=at, origin=origin)
+    if container is None:
+        reason = "Nothing says which release of the server this is."
+        target = Target(name="the server", runtime=None, unlisted=reason)
+        return Aim(target=target, at=at, origin=origin, advice="Name it with --target, as in triton:25.02 or local.")
+    name = container.image.shown
+    reason = f"The matrix does not know the image {name}."
+    if not container.image.known:
+        reason = f"The image depends on {container.image.lacks}, which could not be resolved."
+    return Aim(target=Target(name=name, runtime=None, image=name, unlisted=reason), at=at, origin=origin)

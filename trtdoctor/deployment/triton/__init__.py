@@ -1,0 +1,1 @@
+"""A Triton model repository, as Triton will find it."""

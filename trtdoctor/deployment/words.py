@@ -1,0 +1,99 @@
+"""Text from a deployment file: where it stands, and which parts of it could not be resolved.
+
+An unresolved part travels inside the string, between two NULs, which no argument or variable can hold. So a word can
+be split and joined like any other and still says afterwards what it lacks.
+"""
+
+import re
+
+from msgspec import Struct
+
+from trtdoctor.results import Location, Skipped
+from trtdoctor.storage.container import Document
+from trtdoctor.wording import listing, shorten
+
+MAX_WORD_LENGTH = 1 << 20
+UNRESOLVED = re.compile("\0([?!])([^\0]*)\0")
+
+
+def _marked(kind: str, name: str) -> str:
+    return f"\0{kind}{re.sub(r'[^A-Za-z0-9_$()<>.{}-]', '_', name)[:60]}\0"
+
+
+def unset(name: str) -> str:
+    """A variable that has no value here, but may have one where the file is used."""
+    return _marked("?", f"${name}")
+
+
+def opaque(what: str) -> str:
+    """A value that only running something would give."""
+    return _marked("!", what)
+
+
+def is_known(text: str) -> bool:
+    return "\0" not in text
+
+
+def without_unset(text: str) -> str:
+    """The text as a shell would have it if nobody set the missing variables."""
+    return re.sub("\0[?][^\0]*\0", "", text)
+
+
+def shown(text: str) -> str:
+    """For reports. A URL loses its credentials and its query."""
+    text = UNRESOLVED.sub(r"\2", text).replace("\0", "")
+    if "://" in text:
+        text = re.sub(r"://[^/]*@", "://", text).partition("?")[0]
+    return shorten(text, 300)
+
+
+class Word(Struct, frozen=True):
+    text: str
+    at: Location = Location()
+    source: tuple[str, ...] = ()  # the file's lines from `at` on, for a word that spans several
+
+    @property
+    def known(self) -> bool:
+        return is_known(self.text)
+
+    @property
+    def shown(self) -> str:
+        return shown(self.text)
+
+    @property
+    def name(self) -> str:
+        """As a program's name."""
+        return self.text.rpartition("/")[2]
+
+    @property
+    def lacks(self) -> str:
+        return listing(list(dict.fromkeys(match[2] for match in UNRESOLVED.finditer(self.text)))) or "a value"
+
+    @property
+    def number(self) -> int | None:
+        return int(self.text) if re.fullmatch(r"\s*[0-9]{1,9}\s*", self.text) else None
+
+    def but(self, text: str) -> "Word":
+        return Word(text, self.at, self.source)
+
+    def part(self, text: str) -> "Word":
+        """A piece of this word, at the line where it stands."""
+        return Word(text, self.document().locate(0, text) if self.source else self.at)
+
+    def document(self) -> Document:
+        file, first = self.at.file, self.at.line
+        lines = tuple(Location(file, first and first + index) for index in range(len(self.source) or 1))
+        return Document(self.text, lines, self.source)
+
+
+def where(at: Location) -> str:
+    return f"{at.file}:{at.line}" if at.line else at.file or "the command line"
+
+
+def gap(rule: str, at: Location, reason: str, blocking: bool = True) -> Skipped:
+    """Something in a deployment file that a rule needs and that could not be resolved."""
+    return Skipped(rule, f"{where(at)}: {reason}", blocking)
+
+
+def unresolved(rule: str, word: Word, what: str) -> Skipped:
+    return gap(rule, word.at, f"{what} depends on {word.lacks}, which could not be resolved")

@@ -1,0 +1,168 @@
+"""entrypoint: whether the container's command starts the server at all."""
+
+import posixpath
+from collections.abc import Collection, Sequence
+
+from trtdoctor.deployment.runtimes import Runtime
+from trtdoctor.deployment.servers import tgi
+from trtdoctor.deployment.servers.model import Server
+from trtdoctor.deployment.servers.others import NIM_ENGINE_SWITCHES
+from trtdoctor.deployment.servers.trtllm_serve import ENGINE_BACKENDS
+from trtdoctor.deployment.startup import programs
+from trtdoctor.deployment.startup.containers import TGI_FOLDER, TGI_LAUNCHER, TGI_WORKER
+from trtdoctor.deployment.startup.model import Fault, Launch
+from trtdoctor.deployment.words import Word, gap
+from trtdoctor.matrix.catalog import Target
+from trtdoctor.matrix.versions import minor, parse
+from trtdoctor.results import Finding, Severity
+from trtdoctor.rules.case import Outcomes, finding
+from trtdoctor.wording import did_you_mean, listing, remedy
+
+_SET_ENTRYPOINT = "(docker run --entrypoint, `entrypoint:` in Compose, `command:` in Kubernetes)"
+# The runtimes whose own images hold each program.
+_HOMES = {"tgi": ("tgi",), "triton": ("triton", "tensorrt"), "trtllm-serve": ("trtllm", "triton", "optimum-nvidia")}
+_LAST_NIM_WITHOUT_SWITCHES = (1, 10)
+
+
+def _finding(word: Word, message: str, advice: str, severity: Severity = "error") -> Finding:
+    return finding("entrypoint", severity, word.at, message, remedy(advice))
+
+
+def start_faults(faults: Sequence[Fault], image: Target | None) -> Outcomes:
+    is_inferred = image is not None and "entrypoint" in image.inferred
+    for fault in faults:
+        word = fault.word
+        if fault.kind in ("flags-first", "no-command"):
+            ending = 'the flags are run as a command, which ends in "exec: --: invalid option"'
+            message = f"The image's entrypoint is no server{' (inferred from its build)' * is_inferred}, so "
+            message += f"{ending if fault.kind == 'flags-first' else 'nothing is started'}."
+            advice = f"Put {fault.detail or 'the program'} in front of the flags."
+            if fault.detail == TGI_LAUNCHER:
+                advice = f"Make {TGI_LAUNCHER} the entrypoint {_SET_ENTRYPOINT}, or use a numbered tag from 3.1.1 on."
+            yield _finding(word, message, advice, "warning" if is_inferred else "error")
+        elif fault.kind == "not-for-launcher":
+            # Any other word may be a value that lost its flag, such as a token.
+            is_program = word.name in programs.SHELLS or word.name in programs.SERVERS or word.name.endswith(".sh")
+            name = word.shown if is_program else "the first word of the command"
+            message = (
+                f"The image's entrypoint is the TGI launcher, which is handed {name} as an argument and refuses it."
+            )
+            yield _finding(word, message, f"Pass only flags, or make that program the entrypoint {_SET_ENTRYPOINT}.")
+        elif fault.kind == "moved-workdir":
+            message = f"The image's entrypoint is ./text-generation-launcher, which {word.shown} does not hold."
+            yield _finding(word, message, f"Leave the working folder as it is, or make {TGI_LAUNCHER} the entrypoint.")
+        elif fault.kind == "missing-program":
+            advice = "Mount the script into the container, or correct its path."
+            yield _finding(word, f"The container runs {word.shown}, which does not exist in it.", advice)
+        else:
+            message = f"fill_template.py stops and fills nothing: {fault.detail}."
+            advice = "Give NAME:VALUE pairs, separated by commas, whose names occur in the template."
+            yield finding("triton-config", "error", word.at, message, advice)
+
+
+def program_in_image(launch: Launch, image: Target) -> Outcomes:
+    """For a server's own image, with nothing installed on top."""
+    program, homes = launch.program, _HOMES.get(launch.kind.removesuffix("-script"), ())
+    if homes and image.runtime not in homes:
+        yield _finding(program, f"The image of {image.name} has no {program.name}.", "Use that server's own image.")
+    elif launch.kind == "trtllm-serve" and (minor(image.trtllm) or (1, 0)) < (0, 15):
+        message = f"trtllm-serve came with TensorRT-LLM 0.15, and {image.name} has {image.trtllm}."
+        yield _finding(program, message, "Serve the engine with tritonserver, or move to a later release.")
+    elif launch.kind == "tgi" and not image.no_engines and not launch.files.outside(program.text):
+        search_path = launch.environment.get("PATH", Word("")).text
+        path = posixpath.normpath(launch.files.absolute(program.text) or TGI_LAUNCHER)
+        if "/" not in program.text and TGI_FOLDER not in search_path:
+            message = f"{TGI_FOLDER} is not on the image's PATH, so {program.shown} will not be found by name."
+            yield _finding(program, message, f"Start it as {TGI_LAUNCHER}.", "warning")
+        elif "/" in program.text and path != TGI_LAUNCHER:
+            yield _finding(program, f"The image has no {program.shown}.", f"Start it as {TGI_LAUNCHER}.")
+
+
+def tgi_command(server: Server, target: Target, runtime: Runtime, given: Collection[str], is_open: bool) -> Outcomes:
+    """`given` are the settings from --set. `is_open` says that the environment may hold more than was read."""
+    arguments, launch, version = server.arguments, server.launch, parse(target.version)
+    known = ["-p", *(tgi.flag_of(name) for name in runtime.options if _has_flag(name, target))]
+    seen: set[str] = set()
+    for flag in arguments.flags:
+        name = flag.word.but(flag.name).shown
+        if flag.name not in known and target.row:
+            release = f"TGI {version}" if version else "TGI"
+            message = f"The launcher of {release}'s TensorRT-LLM backend has no {name}, and refuses to start."
+            yield _finding(
+                flag.word, message, f"Remove it.{did_you_mean(name, known) if 'max' in name or '_' in name else ''}"
+            )
+        elif flag.name in seen and flag.name not in tgi.REPEATABLE:
+            yield _finding(flag.word, f"{name} is given twice, which the launcher refuses.", "Remove one.")
+        elif flag.value is None and flag.name in known and flag.name not in tgi.SWITCHES:
+            yield _finding(flag.word, f"{name} has no value, which the launcher refuses.", "Give it one.")
+        seen.add(flag.name)
+    for word in arguments.operands[:1]:
+        yield _finding(word, "The launcher takes only flags, and refuses an argument without one.", "Remove it.")
+    yield from _required(
+        server, [name for name in tgi.REQUIRED if name not in given and tgi.flag_of(name) not in seen], is_open
+    )
+    worker, workers = server.settings.get("executor_worker"), server.settings.get("validation_workers")
+    if worker and worker.known and launch.files.stock and "executor_worker" not in given:
+        path = posixpath.normpath(launch.files.absolute(worker.text) or TGI_WORKER)
+        if path != TGI_WORKER and not server.has_worker:
+            message = f"--executor-worker is {worker.shown}, which the container does not have."
+            yield _finding(worker, message, f"Give {TGI_WORKER}.")
+    if workers and workers.number == 0 and "validation_workers" not in given:
+        yield _finding(workers, "The launcher does not start with no validation workers.", "Give 1 or more.")
+
+
+def _has_flag(name: str, target: Target) -> bool:
+    first, end = map(parse, tgi.RELEASES.get(name, ("0", "99")))
+    version = parse(target.version) or parse("98")
+    return first is not None and end is not None and version is not None and first <= version < end
+
+
+def _required(server: Server, names: Sequence[str], is_open: bool) -> Outcomes:
+    launch = server.launch
+    missing = [name for name in names if name not in server.settings]
+    flags = listing([tgi.flag_of(name) for name in missing])
+    if missing and (is_open or server.arguments.unresolved):
+        # A worker's path tells nothing about the engine, so an image of one's own is trusted to have set it.
+        reason = f"the command has no {flags}, which a variable that cannot be seen may supply"
+        yield gap(
+            "entrypoint", launch.program.at, reason, blocking=missing != ["executor_worker"] or launch.files.stock
+        )
+    elif missing:
+        message = f"The launcher requires {flags}."
+        if "executor_worker" in missing:
+            message += " The image gives the worker only in its default command, which any argument replaces."
+        if "model_id" in missing and "MODEL" in launch.environment:
+            message += " It reads MODEL_ID, not MODEL."
+        examples = {"model_id": "ENGINE_FOLDER", "tokenizer_name": "MODEL", "executor_worker": TGI_WORKER}
+        yield _finding(
+            launch.program, message, "Add " + " ".join(f"{tgi.flag_of(name)} {examples[name]}" for name in missing)
+        )
+
+
+def refused_value(word: Word, reason: str) -> Finding:
+    return _finding(word, f"The server refuses its command line: {reason}", "Correct the value.")
+
+
+def trtllm_serve_command(server: Server, target: Target) -> Outcomes:
+    backend, line = server.arguments.value("--backend"), minor(target.trtllm)
+    if server.engine is None and not server.arguments.unresolved:
+        yield _finding(server.launch.program, "trtllm-serve is given no model.", "Give it the engine's folder.")
+    if backend and backend.text in ENGINE_BACKENDS and line and line < (1, 0):
+        message = f"Engines are the default in TensorRT-LLM {target.trtllm}; --backend {backend.text} came with 1.0."
+        yield _finding(backend, message, "Leave --backend out.", "error" if line <= (0, 15) else "warning")
+
+
+def nim_environment(server: Server, target: Target) -> Outcomes:
+    environment = server.launch.environment
+    off = [name for name in NIM_ENGINE_SWITCHES if environment.get(name, Word("0")).text.lower() in ("0", "false", "")]
+    if off and not target.no_engines and (minor(target.version) or (1, 99)) > _LAST_NIM_WITHOUT_SWITCHES:
+        message = "Late releases of NIM 1 run PyTorch unless told otherwise, and then load no engine."
+        yield _finding(server.launch.program, message, f"Set {listing([f'{name}=1' for name in off])}.", "warning")
+
+
+def returns_at_once(launch: Launch) -> Finding:
+    message = (
+        "launch_triton_server.py starts Triton in the background and returns. "
+        "Nothing follows it, so the container then stops."
+    )
+    return _finding(launch.program, message, "Keep the container alive after it, as with `sleep infinity`.", "warning")

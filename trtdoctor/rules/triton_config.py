@@ -1,0 +1,317 @@
+"""triton-config: what Triton, or its TensorRT-LLM backend, refuses in a model repository."""
+
+import re
+from collections.abc import Iterator
+
+from trtdoctor.deployment.servers.triton import Repository, Triton
+from trtdoctor.deployment.triton.pbtxt import Message, Scalar
+from trtdoctor.deployment.triton.repository import CONFIG, Model, is_unfilled
+from trtdoctor.deployment.words import Word, gap, unresolved
+from trtdoctor.engine.config import EngineConfig
+from trtdoctor.engine.summary import unavailable
+from trtdoctor.results import Finding, Location, Severity
+from trtdoctor.rules.access import dangling
+from trtdoctor.rules.case import Outcomes, finding
+from trtdoctor.rules.engine_path import may_be_written, out_of_sight
+from trtdoctor.wording import command, did_you_mean, listing, remedy
+
+RULE = "triton-config"
+Line = tuple[int, int] | None
+_BATCHING = ("inflight_fused_batching", "inflight_batching", "V1", "v1")
+_GUIDED_DECODING_KEYS = ("tokenizer_dir", "xgrammar_tokenizer_info_path", "guided_decoding_backend")
+_LOOKAHEAD_KEYS = ("lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size")
+_USUAL_VALUES = {
+    "triton_backend": "tensorrtllm",
+    "batching_strategy": "inflight_fused_batching",
+    "logits_datatype": "TYPE_FP32",
+    "encoder_input_features_data_type": "TYPE_FP16",
+    "max_queue_size": "0",
+    "max_queue_delay_microseconds": "0",
+    "tokenizer_type": "auto",
+    **dict.fromkeys(("preprocessing_instance_count", "postprocessing_instance_count", "bls_instance_count"), "1"),
+}
+
+
+def _finding(at: Location, message: str, advice: str, severity: Severity = "error") -> Finding:
+    return finding(RULE, severity, at, message, remedy(advice))
+
+
+def triton_config(triton: Triton, line: Line) -> Outcomes:
+    launch = triton.launch
+    for word in triton.arguments.unresolved:
+        yield unresolved("entrypoint", word, "the command line")
+    if not triton.repositories and not triton.arguments.unresolved:
+        flag = "--model_repo" if launch.kind == "triton-script" else "--model-repository"
+        yield finding("entrypoint", "error", launch.program.at, "Triton is given no model repository.", f"Add {flag}.")
+    for repository in triton.repositories:
+        yield from _repository(repository, triton)
+    if all(repository.models and not repository.hidden for repository in triton.repositories) and not launch.writer:
+        for word in (*triton.requested, *(step for model in triton.loaded for step in model.steps)):
+            if word.known and word.text not in triton.names:
+                message = f"The repository has no model {word.shown}.{did_you_mean(word.text, triton.names)}"
+                yield _finding(word.at, message, "Add the model, or correct the name.")
+    unseen = [model.name for model in triton.loaded if model.backend == "python" and _lacks_code(model, triton)]
+    if unseen:
+        yield gap(RULE, launch.program.at, f"the model.py of {listing(unseen)} cannot be seen", blocking=False)
+    if stand_ins := [model for model in triton.loaded if model.is_stand_in]:
+        is_guess = any(model.is_guess for model in stand_ins)
+        reason = "the templates cannot be seen, so only the values that fill them were checked"
+        yield gap(RULE, stand_ins[0].at, reason + "; --mount a copy of them" * is_guess, blocking=is_guess)
+    for model in triton.loaded:
+        yield from _model(model, triton, line)
+
+
+def _repository(repository: Repository, triton: Triton) -> Outcomes:
+    given, entry, launch = repository.given, repository.entry, triton.launch
+    if not given.known:
+        yield unresolved(RULE, given, "the model repository")
+    elif entry.kind == "dangling":
+        yield dangling([entry])
+    elif repository.hidden and not (repository.hidden.in_image and launch.files.stock and not repository.models):
+        yield out_of_sight(RULE, given, repository.hidden, repository.top)
+    elif entry.kind == "unreadable" and not repository.hidden:
+        yield gap(RULE, given.at, f"{given.shown} {unavailable(entry)}")
+    elif not repository.models:
+        problem = "holds no models" if entry.kind == "directory" else "is no folder in the container"
+        if launch.writer and not repository.meant:
+            yield may_be_written(RULE, given.at, f"{given.shown} {problem}", launch.writer)
+        else:
+            advice = "Mount the folder that holds one folder for each model, and give its path inside the container."
+            advice = f"Give the server {listing(repository.meant, 'or')}." if repository.meant else advice
+            yield _finding(given.at, f"The model repository {given.shown} {problem}.", advice)
+
+
+def _lacks_code(model: Model, triton: Triton) -> bool:
+    """Whether model.py is out of sight. Only a known container shows that nothing supplies it."""
+    is_unseen = model.code is None or model.code.kind == "unreadable"
+    may_be_supplied = triton.launch.writer is not None or triton.launch.kind == "repository"
+    return (is_unseen and model.versions != ()) or (
+        model.code is not None and model.code.kind == "missing" and may_be_supplied
+    )
+
+
+def _model(model: Model, triton: Triton, line: Line) -> Outcomes:
+    launch = triton.launch
+    if model.file.kind == "dangling":
+        yield dangling([model.file])
+    elif model.file.kind == "unreadable" or (
+        model.file.kind == "file" and not model.document.lines and not model.is_stand_in
+    ):
+        yield gap(
+            RULE,
+            model.at,
+            f"the {CONFIG} of {model.name} {unavailable(model.file) if model.file.reason else 'cannot be read'}",
+        )
+    elif model.file.kind != "file":
+        # Triton can work the configuration out for some backends, from what a version folder holds.
+        if model.versions == () and not launch.writer:
+            message = f"Triton takes every folder for a model, and {model.name} has neither {CONFIG} nor a version."
+            yield _finding(model.at, message, "Move the folder out of the repository.")
+    elif model.faults:
+        for fault in model.faults[:5]:
+            at = model.word(Scalar("bare", "", fault.line)).at
+            yield _finding(
+                at,
+                f"Triton cannot parse the {CONFIG} of {model.name}: {fault.reason.rstrip('.?')}.",
+                "Correct that line.",
+            )
+    if model.config.fields:
+        yield from _placeholders(model, triton, line)
+        yield from _layout(model, triton)
+        yield from _batch_sizes(model, triton)
+        yield from _executor(model, triton, line) if model.uses_executor else _python(model, triton, line)
+
+
+def _bare_placeholders(message: Message) -> Iterator[Scalar]:
+    for field in message.fields:
+        if isinstance(field.value, Message):
+            yield from _bare_placeholders(field.value)
+        elif field.value.kind == "placeholder":
+            yield field.value
+
+
+def _placeholders(model: Model, triton: Triton, line: Line) -> Outcomes:
+    """Outside quotes every one is fatal. Inside, only those that no default stands behind."""
+    quoted = [model.field("backend"), model.field("name")]
+    if model.engine_key and not model.given("encoder_model_path"):
+        quoted.append(model.parameters.get(model.engine_key))
+    if model.uses_executor and model.backend != "python":
+        quoted.append(model.parameters.get("gpt_model_type"))
+    if model.is_processing:
+        quoted.append(model.parameters["tokenizer_dir"])
+        quoted += [model.parameters.get("tokenizer_type")] if line is None or line <= (0, 8) else []
+    words = [
+        *map(model.word, _bare_placeholders(model.config)),
+        *(word for word in quoted if word and is_unfilled(word)),
+    ]
+    if not words:
+        return
+    at = min((word.at for word in words), key=lambda at: at.line or 0)
+    names = list(dict.fromkeys(name for word in words for name in re.findall(r"\$\{?(\w+)", word.text)))
+    what = f"{model.name} still has {listing([f'${{{name}}}' for name in names], limit=12)} in its {CONFIG}"
+    if editor := triton.launch.editor:
+        yield may_be_written(RULE, at, what, editor)
+    elif model.is_guess:
+        yield gap(RULE, at, f"{what}, unless the template that cannot be seen differs")
+    else:
+        pairs = ",".join(f"{name}:{_USUAL_VALUES.get(name, 'VALUE')}" for name in names)
+        file = model.at.file if (model.at.file or "").endswith(CONFIG) else model.file.path
+        advice = remedy("Fill in what is left:", command("python3", "fill_template.py", "-i", file or CONFIG, pairs))
+        yield finding(RULE, "error", at, f"{what}, and Triton cannot load it so.", advice, listing(names, limit=12))
+
+
+def _layout(model: Model, triton: Triton) -> Outcomes:
+    name, launch = model.field("name"), triton.launch
+    if name and name.text and name.known and not is_unfilled(name) and name.text != model.name:
+        message = f"The model is named {name.shown}, but its folder {model.name}. Triton needs the two to agree."
+        yield _finding(name.at, message, f'Set name to "{model.name}", or rename the folder.')
+    if model.versions == ():
+        what = f"{model.name} has no version folder"
+        if launch.writer:
+            yield may_be_written(RULE, model.at, what, launch.writer)
+        else:
+            message = f"{what}, which Triton needs even if it is empty. Git keeps no empty folder."
+            yield _finding(model.at, message, f"Add the folder {model.name}/1, with a file such as .gitkeep in it.")
+    elif model.backend == "python" and model.code and not _lacks_code(model, triton):
+        if model.code.kind == "dangling":
+            yield dangling([model.code])
+        elif model.code.kind == "missing":
+            message = f"{model.name} is a Python model, but {model.code.path} does not exist."
+            yield _finding(model.at, message, "Copy it from the templates of this Triton release.")
+
+
+def _batch_sizes(model: Model, triton: Triton) -> Outcomes:
+    def limit_of(one: Model) -> int | None:
+        word = one.field("max_batch_size")
+        return word.number if word else None
+
+    limit = limit_of(model)
+    for word in map(model.word, model.config.scalars("dynamic_batching", "preferred_batch_size")):
+        if limit and (word.number or 0) > limit:
+            message = f"preferred_batch_size is {word.text} in {model.name}, above its max_batch_size of {limit}."
+            yield _finding(word.at, message, f"Lower it to {limit} or less.")
+    steps = {step.text for step in model.steps}
+    smaller = [one for one in triton.loaded if one.name in steps and 0 < (limit_of(one) or 0) < (limit or 0)]
+    if smaller and (size := model.field("max_batch_size")):
+        names = listing([f"{one.name} ({limit_of(one)})" for one in smaller])
+        message = f"The ensemble {model.name} takes batches of {limit}, more than its steps {names} do."
+        yield _finding(size.at, message, "Give every model of the ensemble the same max_batch_size.")
+
+
+def _python(model: Model, triton: Triton, line: Line) -> Outcomes:
+    called, tokenizer = model.parameters.get("tensorrt_llm_model_name"), model.parameters.get("tokenizer_dir")
+    if model.is_processing and tokenizer and not tokenizer.text:
+        yield _finding(
+            tokenizer.at, f"tokenizer_dir is empty in {model.name}.", "Give the tokenizer's folder or Hub name."
+        )
+    if called and is_unfilled(called) and line and (0, 9) <= line <= (0, 12) and not triton.launch.editor:
+        message = f"tensorrt_llm_model_name is not filled in {model.name}. On this release its requests then fail."
+        yield _finding(called.at, message, "Set it to the engine's model, usually tensorrt_llm.", "warning")
+    elif called and model.given("tensorrt_llm_model_name") and called.known and called.text not in triton.names:
+        message = f"{model.name} sends its requests to {called.shown}, which the repository does not have."
+        yield _finding(called.at, message, "Set tensorrt_llm_model_name to the engine's model.", "warning")
+
+
+def _executor(model: Model, triton: Triton, line: Line) -> Outcomes:
+    backend, is_cpp = model.field("backend"), model.backend == "tensorrtllm"
+    for key in ("gpt_model_type", "decoding_mode", "participant_ids"):
+        if (word := model.given(key)) and not word.known:
+            yield unresolved(RULE, word, key)
+    if backend and not backend.known:
+        yield unresolved(RULE, backend, "the backend")
+    elif not is_unfilled(backend) and model.backend not in ("tensorrtllm", "python"):
+        message = f"The backend of {model.name} is {backend.shown if backend else 'not set'}, which loads no engine."
+        yield _finding(backend.at if backend else model.at, message, 'Set backend to "tensorrtllm".')
+    batching = model.parameters.get("gpt_model_type")
+    if not is_unfilled(batching) and (batching is None or batching.known):
+        text = batching.text if batching else ""
+        if (is_cpp and text not in _BATCHING) or (text and text.lower() not in _BATCHING):
+            value = batching.shown if batching and text else "not set"
+            message = f"gpt_model_type is {value} in {model.name}, which the backend refuses."
+            yield _finding(batching.at if batching else model.at, message, "Set it to inflight_fused_batching.")
+    path = model.parameters.get("gpt_model_path")
+    if not (path and path.text) and not model.given("encoder_model_path"):
+        message = f"{model.name} has no gpt_model_path, so the backend has no engine to load."
+        yield finding("engine-path", "error", path.at if path else model.at, message, "Set it to the engine's folder.")
+    decoupled = model.field("model_transaction_policy", "decoupled")
+    if decoupled is None or decoupled.text in ("false", "False", "f", "0"):
+        message = f"{model.name} is not decoupled, so requests that stream, or that hold a batch above 1, will fail."
+        yield _finding(
+            decoupled.at if decoupled else model.at, message, "Set decoupled to true if you send such.", "info"
+        )
+    if not triton.spawns and not model.given("participant_ids"):
+        message = f"In orchestrator mode without spawning, {model.name} needs participant_ids."
+        yield _finding(model.at, message, "List the MPI ranks that serve this model, as in 1,2.")
+    if is_cpp and line and line >= (0, 19):
+        yield from _since_0_19(model)
+
+
+def _since_0_19(model: Model) -> Outcomes:
+    if absent := [key for key in _GUIDED_DECODING_KEYS if key not in model.parameters]:
+        message = (
+            f"{model.name} has no {listing(absent)}. From TensorRT-LLM 0.19 the backend's source reads "
+            f"{'these keys' if absent[1:] else 'this key'} without a default, so the load is expected to fail."
+        )
+        yield _finding(model.at, message, "Add each as a parameter with an empty string_value.", "warning")
+    mode = model.given("decoding_mode")
+    unset = [key for key in _LOOKAHEAD_KEYS if not (word := model.given(key)) or (word.known and word.number is None)]
+    if mode and mode.text == "lookahead" and unset:
+        message = f"decoding_mode is lookahead, which needs {listing(unset)}."
+        yield _finding(mode.at, message, "Set each to the value that the engine was built for.")
+
+
+def against_engine(model: Model, key: str, config: EngineConfig, gpu_count: int | None, line: Line) -> Outcomes:
+    """The parameters that must fit the engine at `key`, or the GPUs."""
+    fraction, encoder, path = map(model.given, ("cross_kv_cache_fraction", "encoder_model_path", key))
+    has_fraction = fraction is not None and (not fraction.known or re.match(r"\s*\.?\d", fraction.text) is not None)
+    at = path.at if path else model.at
+    is_decoder_only = config.role == "llm" and "mllama" not in (config.architecture or "").lower()
+    if not model.uses_executor:
+        return
+    if (key == "encoder_model_path") != (config.role == "encoder") and config.role != "vision":
+        message = f"{key} is an engine of the wrong kind: {config.architecture}."
+        yield finding(
+            "engine-path",
+            "error",
+            at,
+            message,
+            "Give the encoder as encoder_model_path, the decoder as gpt_model_path.",
+        )
+    elif config.role == "decoder" and not encoder:
+        yield _finding(
+            at, "The engine is a decoder, but encoder_model_path is not set.", "Set it to the encoder's folder."
+        )
+    elif config.role == "decoder" and not has_fraction and line and line >= (0, 14):
+        yield _finding(at, "An encoder-decoder model needs cross_kv_cache_fraction.", "Set it, as to 0.5.")
+    elif is_decoder_only and fraction and has_fraction and line and line >= (0, 14):
+        message = "cross_kv_cache_fraction is set, which the executor refuses for a decoder-only model."
+        yield _finding(fraction.at, message, "Leave it empty.")
+    if devices := model.given("gpu_device_ids"):
+        yield from _devices(model, devices, config.world_size, gpu_count)
+
+
+def _devices(model: Model, devices: Word, ranks: int | None, gpu_count: int | None) -> Outcomes:
+    """Commas separate GPUs, and semicolons the instances of the model."""
+    if not devices.known:
+        yield unresolved("gpu-count", devices, "gpu_device_ids")
+        return
+    separators = "," if model.backend == "python" else ",;"
+    if not re.fullmatch(rf"\s*\d{{1,4}}(\s*[{separators}]\s*\d{{1,4}})*\s*", devices.text):
+        consequence = (
+            "The backend refuses it" if model.backend == "python" else "The backend may choose the GPUs itself"
+        )
+        message = f"gpu_device_ids is {devices.shown}, which is no list of numbers. {consequence}."
+        yield _finding(devices.at, message, "Write it as in 0,1.", "error" if model.backend == "python" else "warning")
+        return
+    instances = [[int(number) for number in part.split(",")] for part in devices.text.split(";")]
+    if any(len(set(ids)) < len(ids) for ids in instances):
+        yield _finding(devices.at, f"gpu_device_ids is {devices.shown}, which names a GPU twice.", "Name each once.")
+    elif gpu_count and max(map(max, instances)) >= gpu_count:
+        message = f"gpu_device_ids is {devices.shown}, but the server's GPUs are numbered 0 to {gpu_count - 1}."
+        advice = "Count from 0: a container numbers its own GPUs, whichever they are on the host."
+        yield finding("gpu-count", "error", devices.at, message, advice, devices.shown, gpu_count)
+    elif ranks and (fewest := min(map(len, instances))) < ranks:
+        message = f"gpu_device_ids is {devices.shown}, so the engine's {ranks} ranks would share {fewest} of the GPUs."
+        yield finding(
+            "world-size", "warning", devices.at, message, f"Name {ranks} GPUs, or leave it empty.", fewest, ranks
+        )

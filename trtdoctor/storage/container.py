@@ -1,0 +1,332 @@
+"""Files as a container sees them: its mounts, what its start-up writes, and what cannot be seen from here."""
+
+import copy
+import os
+import posixpath
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trtdoctor.results import Location
+from trtdoctor.storage.backend import Entry, StorageError, is_remote
+from trtdoctor.storage.local import LocalBackend
+from trtdoctor.storage.mounts import below
+from trtdoctor.storage.view import Storage, join
+
+MAX_DOCUMENT_BYTES = 16 << 20
+LEAVES_THE_MOUNTS = "which is outside the container's mounts"
+_MAX_LINKS = 40  # as in Linux
+# What a server's own image may hold. Anywhere else it has nothing.
+_SYSTEM_FOLDERS = ("/app", "/bin", "/etc", "/lib", "/opt", "/sbin", "/usr", "/var")
+
+
+class Document(Struct, frozen=True):
+    """A text, and where each of its lines was written."""
+
+    text: str
+    lines: tuple[Location, ...] = ()
+    source: tuple[str, ...] = ()  # those lines as typed, where YAML or a shell has folded them since
+
+    def locate(self, index: int, fragment: str = "") -> Location:
+        index = next((n for n in range(index, len(self.source)) if fragment in self.source[n]), index)
+        return self.lines[min(index, len(self.lines) - 1)] if self.lines else Location()
+
+
+def document_of(data: bytes, file: str) -> Document:
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    text = data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
+    return Document(text, tuple(Location(file, number + 1) for number in range(text.count("\n") + 1)))
+
+
+class Bound(Struct, frozen=True):
+    outside: str
+
+
+class Hidden(Struct, frozen=True):
+    """Something may be there. The reason follows a path's name, as in "lies in the volume data"."""
+
+    reason: str
+    at: Location = Location()
+    in_image: bool = False
+    of_host: bool = False  # a path of the host, which another machine may have
+
+
+class Link(Struct, frozen=True):
+    target: str
+
+
+class Folder(Struct, frozen=True):
+    """Holds only what is put into it."""
+
+
+class Absent(Struct, frozen=True):
+    pass
+
+
+Node = Bound | Hidden | Link | Folder | Absent | Document
+Tree = dict[str, Node]  # by path below its top, which is ""
+
+
+class _Dangling(Exception):
+    def __init__(self, link: str, reason: str | None) -> None:
+        self.link, self.reason = link, reason
+
+
+def nearby(path: str) -> str:
+    """A path of this machine as a user would type it."""
+    rest = None if is_remote(path) or os.getcwd() == "/" else below(path, os.getcwd())
+    return path if rest is None else rest or "."
+
+
+def _normal(path: str) -> str:
+    return "/" + posixpath.normpath(path).lstrip("/")
+
+
+class ContainerFiles(Storage):
+    """Paths are the container's. Writes change only this view."""
+
+    def __init__(self, outer: Storage, root: Node, *, stock: bool = False) -> None:
+        super().__init__(backend=outer.backend)
+        self.outer = outer
+        self.stock = stock  # the image is a server's own, with nothing added
+        self.cwd: str | None = None
+        self.followed_links: set[str] = set()
+        self._nodes: Tree = {"/": root}
+        self._anchor: tuple[str, str] | None = None
+        self._outer_entries: dict[str, Entry] = {}
+        self._by_real: dict[str, Entry] = {}
+
+    def snapshot(self, cwd: str | None) -> "ContainerFiles":
+        twin = copy.copy(self)
+        twin.cwd, twin._nodes, twin.followed_links = cwd, dict(self._nodes), set()
+        return twin
+
+    def anchored(self, name: str, inside: str) -> "ContainerFiles":
+        """The same view, in which one folder goes by another name: the one that it has on this machine."""
+        twin = self.snapshot(self.cwd)
+        twin._anchor = (name, self.absolute(inside) or inside)
+        return twin
+
+    def absolute(self, path: str) -> str | None:
+        if self._anchor and (rest := below(path, self._anchor[0])) is not None:
+            return join(self._anchor[1], rest)
+        if path.startswith("/"):
+            return path
+        return join(self.cwd, path) if self.cwd else None
+
+    def _node(self, inside: str) -> tuple[Node, str]:
+        top = inside
+        while top not in self._nodes:
+            top = posixpath.dirname(top)
+        return self._nodes[top], below(inside, top) or ""
+
+    def _outside(self, inside: str) -> str | None:
+        node, rest = self._node(inside)
+        return (join(node.outside, rest) if rest else node.outside) if isinstance(node, Bound) else None
+
+    def _put_below(self, inside: str) -> dict[str, bool]:
+        """The names in a folder that have nodes of their own, each with whether it exists."""
+        names: dict[str, bool] = {}
+        for path, node in self._nodes.items():
+            if rest := below(path, inside):
+                name, slash, _ = rest.partition("/")
+                if not (slash and isinstance(node, Absent)):
+                    names[name] = names.get(name, False) or not isinstance(node, Absent)
+        return names
+
+    def _link_target(self, inside: str) -> str | None:
+        node, rest = self._node(inside)
+        if isinstance(node, Link):
+            return None if rest else node.target
+        outside = self._outside(inside)
+        return LocalBackend().link_target(outside) if rest and outside and not is_remote(outside) else None
+
+    def _resolve(self, absolute: str, links: list[str]) -> str:
+        current = "/"
+        for part in absolute.split("/"):
+            step = _normal(join(current, part))
+            target = self._link_target(step) if part not in ("", ".", "..") else None
+            if target is not None:
+                links.append(target)
+                if len(links) > _MAX_LINKS:
+                    raise _Dangling(target, "a loop of links")
+                was_mounted = self._outside(step) is not None
+                step = self._resolve(join(current, target), links)
+                node = self._node(step)[0]
+                if was_mounted and isinstance(node, Hidden) and node.in_image and not self._put_below(step):
+                    raise _Dangling(target, f"a link to {target}, {LEAVES_THE_MOUNTS}")
+                if self._entry(step).kind == "missing":
+                    raise _Dangling(target, None)
+                self.followed_links.add(step)
+            current = step
+        return current
+
+    def resolved(self, path: str) -> str | None:
+        """The path without links, or None if one of them leads nowhere or the working folder is not known."""
+        absolute = self.absolute(path)
+        try:
+            return None if absolute is None else self._resolve(absolute, [])
+        except _Dangling:
+            return None
+
+    def _outer_entry(self, outside: str) -> Entry:
+        if outside not in self._outer_entries:
+            entry = self._outer_entries[outside] = self.outer.stat(outside)
+            self._by_real[entry.real] = entry
+        return self._outer_entries[outside]
+
+    def _entry(self, inside: str) -> Entry:
+        node, rest = self._node(inside)
+        if (outside := self._outside(inside)) is not None:
+            entry = self._outer_entry(outside)
+            if entry.kind != "missing":
+                return entry
+        if any(self._put_below(inside).values()) or (isinstance(node, Folder) and not rest):
+            return Entry(inside, "directory", inside)
+        if isinstance(node, Document) and not rest:
+            return Entry(inside, "file", inside, len(_encoded(node)))
+        if hidden := self._hidden(inside):
+            return Entry(inside, "unreadable", inside, reason=f"it {hidden.reason}")
+        return Entry(inside, "missing", inside)
+
+    def _is_foreign(self, inside: str) -> bool:
+        """Whether a path that this machine lacks is so unlike any of its own that it must be another's."""
+        folder = inside
+        while self._outer_entry(folder).kind == "missing":
+            folder = posixpath.dirname(folder)
+        is_system = any(below(folder, system) is not None for system in _SYSTEM_FOLDERS)
+        is_near = below(folder, os.getcwd()) is not None or (folder.count("/") > 1 and not is_system)
+        return folder != inside and not is_near
+
+    def _hidden(self, inside: str) -> Hidden | None:
+        node = self._node(inside)[0]
+        if node == Bound("/") and self._is_foreign(inside):
+            return Hidden("is not on this machine", of_host=True)
+        if not isinstance(node, Hidden):
+            return None
+        is_system = any(below(inside, folder) is not None for folder in _SYSTEM_FOLDERS)
+        return None if node.in_image and self.stock and not is_system else node
+
+    def hidden(self, path: str) -> Hidden | None:
+        """Why a path, or some of what it holds, cannot be seen."""
+        if self.absolute(path) is None:
+            return Hidden("is relative, and the working folder is not known")
+        inside = self.resolved(path)
+        return None if inside is None else self._hidden(inside)
+
+    def stat(self, path: str) -> Entry:
+        absolute = self.absolute(path)
+        if not path or "\0" in path:
+            return Entry(path, "missing", path)
+        if absolute is None:
+            return Entry(path, "unreadable", path, reason="it is relative, and the working folder is not known")
+        try:
+            return replace(self._entry(self._resolve(absolute, [])), path=path)
+        except _Dangling as dangling:
+            return Entry(path, "dangling", path, link=dangling.link, reason=dangling.reason)
+
+    def children(self, folder: Entry) -> dict[str, bool]:
+        inside = self.resolved(folder.path) or "/"
+        outside = self._outside(inside)
+        entry = self._outer_entry(outside) if outside else None
+        names = dict(self.outer.children(entry)) if entry and entry.kind == "directory" else {}
+        for name, exists in self._put_below(inside).items():
+            if exists:
+                names[name] = not isinstance(self._nodes.get(join(inside, name)), Document)
+            else:
+                names.pop(name, None)
+        return names
+
+    def lists_all(self, folder: Entry) -> bool:
+        entry = self._by_real.get(folder.real)
+        return self.outer.lists_all(entry) if entry else self.hidden(folder.path) is None
+
+    def names(self, path: str) -> list[str]:
+        """What can be seen in a folder; nothing for any other path."""
+        entry = self.stat(path)
+        try:
+            return sorted(self.children(entry)) if entry.kind == "directory" else []
+        except StorageError:
+            return []
+
+    def identity(self, folder: Entry) -> str:
+        return self.resolved(folder.path) or folder.path
+
+    def read(self, file: Entry, offset: int, length: int) -> bytes:
+        node = self._nodes.get(file.real)
+        if isinstance(node, Document):
+            return _encoded(node)[max(offset, 0) : max(offset + length, 0)]
+        return self.outer.read(self._by_real[file.real], offset, length)
+
+    def outside(self, path: str) -> str | None:
+        """Where a path lies on this machine. A link in its last part is not followed."""
+        folder, name = posixpath.split(path.rstrip("/") or "/")
+        parent = self.resolved(folder or ".")
+        outside = self._outside(_normal(join(parent, name))) if parent else None
+        return outside and nearby(outside)
+
+    def mounts_for(self, paths: set[str]) -> dict[str, str]:
+        """The mounts that cover these paths and are elsewhere on this machine."""
+        bound = {top: node.outside for top, node in self._nodes.items() if isinstance(node, Bound)}
+        used = {top for top in bound if any(below(path, top) is not None for path in paths)}
+        return {top: nearby(bound[top]) for top in sorted(used) if top != bound[top]}
+
+    def top_of(self, path: str) -> str:
+        """The mount, or else the topmost folder, that a path lies in."""
+        inside = self.resolved(path) or path
+        top = inside.removesuffix(self._node(inside)[1]).rstrip("/") if inside.startswith("/") else ""
+        return top or "/" + inside.lstrip("/").partition("/")[0]
+
+    def visible_tops(self) -> list[str]:
+        return sorted(top for top, node in self._nodes.items() if isinstance(node, Bound) and top != "/")
+
+    def document(self, path: str) -> Document | None:
+        """A text file, or None for one that cannot be read."""
+        entry = self.stat(path)
+        if entry.kind != "file" or entry.size > MAX_DOCUMENT_BYTES:
+            return None
+        node = self._nodes.get(entry.real)
+        try:
+            if isinstance(node, Document):
+                return node
+            return document_of(self.read(entry, 0, entry.size), self.outside(path) or path)
+        except StorageError:
+            return None
+
+    def export(self, path: str) -> Tree:
+        """Everything at and below a path, to be put elsewhere or into another view."""
+        inside = self.resolved(path)
+        if inside is None:
+            return {"": self.hidden(path) or Absent()}
+        node, rest = self._node(inside)
+        if (outside := self._outside(inside)) is not None:
+            entry = self._outer_entry(outside)
+            missing = self._hidden(inside) or Absent()
+            node = missing if entry.kind == "missing" else Bound(outside if is_remote(outside) else entry.real)
+        elif isinstance(node, Hidden):
+            hidden = self._hidden(inside)
+            node = Hidden(hidden.reason, hidden.at) if hidden else Absent()
+        elif rest:
+            node = Absent()
+        return {"": node} | {inner: one for top, one in self._nodes.items() if (inner := below(top, inside))}
+
+    def put(self, path: str, tree: Tree) -> None:
+        """Replaces what is at and below a path."""
+        folder, name = posixpath.split(path.rstrip("/") or "/")
+        parent = self.resolved(folder or ".")
+        if parent is None:
+            return
+        inside = _normal(join(parent, name))
+        self._nodes = {top: node for top, node in self._nodes.items() if below(top, inside) is None}
+        self._nodes |= {join(inside, rest) if rest else inside: node for rest, node in tree.items()}
+
+    def veil(self, path: str, hidden: Hidden) -> None:
+        """Notes that a folder may hold more than can be seen."""
+        tree: Tree = {"": hidden}
+        for name in self.names(path):
+            tree |= {join(name, rest).rstrip("/"): node for rest, node in self.export(join(path, name)).items()}
+        self.put(path, tree)
+
+
+def _encoded(document: Document) -> bytes:
+    return document.text.encode("utf-8", "replace")
