@@ -162,4 +162,4 @@ def _as_the_settings_say(result: CheckResult, request: Request) -> CheckResult:
         replace(one, ignored_reason=request.ignore_reasons.get(one.rule)) if one.ignored else one
         for one in result.findings
     )
-    return replace(result, findings=tuple(findings), deployment=result.deployment or request.origin)
+    return replace(result, findings=tuple(findings), deployment=result.deployment or request.origin, check=request.name)

@@ -57,12 +57,10 @@ def _request(asked: Request, check: Check, shared: Check, folder: str) -> Reques
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in (server.set | check.set).items()
     }
-    # An instance type brings its own count, so a count goes only with the GPU that it was written for.
-    counts = (asked.flags.gpu_count, check.gpu_count, None if check.gpu else server.gpu_count)
     flags = Flags(
         targets=asked.flags.targets or _several(_first(check.target, server.target) or []),
         gpu=_first(asked.flags.gpu, check.gpu, server.gpu),
-        gpu_count=_first(*counts) if asked.flags.gpu is None else asked.flags.gpu_count,
+        gpu_count=_first(asked.flags.gpu_count, check.gpu_count, server.gpu_count),
         driver=_first(asked.flags.driver, check.driver, shared.driver),
         tokenizer=_first(asked.flags.tokenizer, tokenizer and _tokenizer(tokenizer, folder)),
         settings={normal_name(name): value for name, value in (*own_settings.items(), *asked.flags.settings.items())},

@@ -24,7 +24,7 @@ _EXAMPLES = {
     "gpu-count": "2",
     "driver": '"550.54.15"',
     "tokenizer": '"models/llama"',
-    "set": "{ max_batch_size = 8 }",
+    "set": "{ max_total_tokens = 4096 }",
     "mounts": '{ "/models" = "s3://bucket/models" }',
     "matrix": '["rows.toml"]',
     "images": '{ "registry.example/llm:*" = "tgi:3.3.4" }',
@@ -75,7 +75,9 @@ def read_settings(path: str) -> Settings | None:
         raise UsageError(f"{path}: tool.trtdoctor must be a table.")
     version, checks = table.pop("format", FORMAT), table.pop("check", [])
     if type(version) is not int:
-        raise UsageError(f"{path}: `format` is the version of this file, {FORMAT}. For output, use --format.")
+        raise UsageError(
+            f"{path}: `format` is this file's version, a number: format = {FORMAT}. For output, use --format."
+        )
     if version != FORMAT:
         raise UsageError(f"{path} has format {version}; this trtdoctor reads format {FORMAT}.")
     checks = [checks] if isinstance(checks, dict) else checks

@@ -136,7 +136,8 @@ def _may_hide(entry: Entry) -> bool:
     if entry.kind == "unreadable":
         return not entry.name.endswith((".json", *PLAN_SUFFIXES))
     # A dot followed by digits is a version, as in llama-3.2, and no file's extension.
-    return entry.kind == "dangling" and not posixpath.splitext(entry.name)[1][1:2].isalpha()
+    is_file = posixpath.splitext(entry.name)[1][1:2].isalpha() or ".so." in entry.name
+    return entry.kind == "dangling" and not is_file
 
 
 def _contents(storage: Storage, folder: Entry, children: dict[str, bool], is_root: bool) -> Iterator[Engine]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from trtdoctor.results import CheckReport, CheckResult, Finding, Location, Verdict
+from trtdoctor.wording import listing
 
 _VERDICTS: tuple[Verdict, ...] = ("compatible", "incompatible", "unknown")
 NOTHING_CHECKED = "Nothing was found to check."
@@ -21,8 +22,14 @@ class Row(Struct):
 
 class Cause(Struct):
     finding: Finding  # as it reads for the first engine
-    column: str
-    names: list[str]
+    names_by_column: dict[str, list[str]]
+
+    def hits(self) -> list[tuple[str, list[str]]]:
+        """Targets and the engines there. Targets with the same engines are named together."""
+        columns: dict[tuple[str, ...], list[str]] = {}
+        for column, names in self.names_by_column.items():
+            columns.setdefault(tuple(names), []).append(column)
+        return [(listing(own, limit=len(own)), list(names)) for names, own in columns.items()]
 
 
 class Grid:
@@ -40,9 +47,12 @@ class Grid:
             own, column = rows.setdefault(result.path, []), self.column_of(result)
             row = next((row for row in own if column not in row.cells), None)
             if row is None:
-                place = f" ({place_text(result.deployment)})" if own and result.deployment else ""
-                own.append(row := Row(self.name_of(result) + place, _built_with(result), {}))
+                own.append(row := Row(self.name_of(result), _built_with(result), {}))
             row.cells[column] = result
+        for row in (row for own in rows.values() if own[1:] for row in own):
+            first = next(iter(row.cells.values()))
+            if which := first.check or (first.deployment and place_text(first.deployment)):
+                row.name += f" ({which})"
         self.rows = [row for own in rows.values() for row in own]
 
     def name_of(self, result: CheckResult) -> str:
@@ -61,8 +71,9 @@ class Grid:
         for result in self.results:
             column = self.column_of(result)
             for one in result.findings:
-                key = one.rule, one.severity, one.ignored, one.ignored_reason, column, one.message
-                causes.setdefault(key, Cause(one, column, [])).names.append(self.name_of(result))
+                key = one.rule, one.severity, one.ignored, one.ignored_reason, one.message
+                name = self.name_of(result) + _check_name(result)
+                causes.setdefault(key, Cause(one, {})).names_by_column.setdefault(column, []).append(name)
         return sorted(causes.values(), key=lambda one: (one.finding.ignored, _SEVERITIES.index(one.finding.severity)))
 
     def skips(self, blocking: bool) -> dict[str, list[str]]:
@@ -114,7 +125,11 @@ def tally(report: CheckReport) -> str:
 
 
 def subject(result: CheckResult) -> str:
-    return result.path + (f" on {result.target}" if result.target else "")
+    return result.path + (f" on {result.target}" if result.target else "") + _check_name(result)
+
+
+def _check_name(result: CheckResult) -> str:
+    return f" ({result.check})" if result.check else ""
 
 
 def place_text(location: Location) -> str:

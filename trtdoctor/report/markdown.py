@@ -89,14 +89,17 @@ def _table(grid: Grid, rows: list[Row]) -> str:
 def _cause(cause: Cause) -> Iterator[str]:
     finding = cause.finding
     yield f"### {'ignored ' if finding.ignored else ''}{finding.severity} {finding.rule}"
+    hits = cause.hits()
+    engines = list(dict.fromkeys(name for _, names in hits for name in names))
     place = f", at {_code(place_text(finding.location))}" if finding.location.file else ""
-    yield f"On {_plain(cause.column)}: {_names(cause.names)}{place if len(cause.names) == 1 else ''}"
+    for columns, names in hits:
+        yield f"On {_plain(columns)}: {_names(names)}{'' if engines[1:] else place}"
     yield _plain(finding.message)
     if finding.ignored:
         yield from [f"Ignored: {_plain(finding.ignored_reason)}"] if finding.ignored_reason else []
         return
-    if finding.remedy and cause.names[1:]:
-        yield f"For {_code(cause.names[0])}{place}:"
+    if finding.remedy and engines[1:]:
+        yield f"For {_code(engines[0])}{place}:"
     for line in filter(None, finding.remedy.split("\n")):
         if line.startswith(COMMAND_INDENT):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", line)), default=0))

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from trtdoctor import __version__
 from trtdoctor.report.as_json import to_json
@@ -34,10 +34,13 @@ def to_sarif(report: CheckReport) -> str:
         "exitCode": EXIT_STATUS[report.verdict],
         "toolExecutionNotifications": remarks,
     }
+    servers: dict[str, str] = {}
+    results = [_result(notice, rules.index(notice.rule), servers) for notice in found]
     run = {
         "tool": {"driver": {"name": "trtdoctor", "version": __version__, "rules": described}},
         "invocations": [invocation],
-        "results": [_result(notice, rules.index(notice.rule)) for notice in found],
+        "originalUriBaseIds": {name: {"uri": url} for url, name in servers.items()},
+        "results": results,
         "properties": {"verdict": report.verdict},
     }
     return to_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
@@ -49,7 +52,7 @@ def _message(text: str) -> dict[str, str]:
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
 
 
-def _result(notice: Notice, rule_index: int) -> dict[str, Any]:
+def _result(notice: Notice, rule_index: int, servers: dict[str, str]) -> dict[str, Any]:
     finding, checked = notice.finding, notice.result
     facts = {"engine": checked.path, "target": checked.target, "verdict": checked.verdict}
     facts |= {"found": finding.found, "expected": finding.expected} if finding else {}
@@ -64,7 +67,7 @@ def _result(notice: Notice, rule_index: int) -> dict[str, Any]:
         "properties": {name: printable(value) for name, value in facts.items() if value is not None},
     }
     if notice.location.file:
-        place: dict[str, Any] = {"artifactLocation": {"uri": _uri(notice.location.file, notice.in_checkout)}}
+        place: dict[str, Any] = {"artifactLocation": _artifact(notice.location.file, notice.in_checkout, servers)}
         place |= {"region": {"startLine": notice.location.line}} if notice.location.line else {}
         result["locations"] = [{"physicalLocation": place}]
     if finding and finding.ignored:
@@ -73,11 +76,19 @@ def _result(notice: Notice, rule_index: int) -> dict[str, Any]:
     return result
 
 
-def _uri(file: str, in_checkout: bool) -> str:
+def _artifact(file: str, in_checkout: bool, servers: dict[str, str]) -> dict[str, str]:
+    """`servers` collects a name for each server, because GitHub refuses a whole log for one URI that is no file's."""
     if is_remote(file):
-        file = file if file.lower().startswith("http") else file.replace("%", "%25")
-        return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", file), safe="/:@%", errors="backslashreplace")
+        scheme, _, rest = file.partition("://")
+        host, _, path = rest.partition("/")
+        name = servers.setdefault(f"{scheme}://{_quoted(host, ':@[]')}/", f"REMOTE{len(servers) + 1}")
+        path = unquote(path) if scheme.lower().startswith("http") else path
+        return {"uri": _quoted(path.lstrip("/"), "/") or ".", "uriBaseId": name}
     try:
-        return quote(os.fsencode(file)) if in_checkout else Path(os.path.abspath(file)).as_uri()
+        return {"uri": quote(os.fsencode(file)) if in_checkout else Path(os.path.abspath(file)).as_uri()}
     except ValueError:  # a name from a file, which no file system could hold
-        return quote(printable(file))
+        return {"uri": _quoted(file, "/")}
+
+
+def _quoted(text: str, safe: str) -> str:
+    return quote(text, safe, errors="backslashreplace")

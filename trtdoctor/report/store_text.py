@@ -81,14 +81,13 @@ def _tables(page: Page, grid: Grid) -> None:
 def _causes(page: Page, grid: Grid) -> None:
     for cause in grid.causes():
         page.finding(cause.finding)
-        names = listing(cause.names, limit=_NAMES_SHOWN)
-        page.paragraph(
-            f"{cause.column}, {counted(len(cause.names), 'engine')}: {names}", indent=2, label=("On ", "bold")
-        )
+        for columns, names in cause.hits():
+            engines = f"{counted(len(names), 'engine')}: {listing(names, limit=_NAMES_SHOWN)}"
+            page.paragraph(f"{columns}, {engines}", indent=2, label=("On ", "bold"))
     for blocking, heading, style in ((True, "Could not be decided", "bold yellow"), (False, "Not checked", "bold")):
         if skips := grid.skips(blocking):
             page.gap()
             page.line((heading, style))
-        for sentence, engines in skips.items():
-            who = listing(engines, limit=_NAMES_SHOWN) if blocking else counted(len(engines), "engine")
+        for sentence, names in skips.items():
+            who = listing(names, limit=_NAMES_SHOWN) if blocking else counted(len(names), "engine")
             page.paragraph(f"{sentence} ({who})", indent=2, label=("- ", ""), style="" if blocking else "dim")

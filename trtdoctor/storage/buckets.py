@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
+from trtdoctor.errors import TrtdoctorError
 from trtdoctor.storage import cloud_logins
 from trtdoctor.storage.backend import StorageError
 from trtdoctor.storage.source import (
@@ -22,8 +23,8 @@ from trtdoctor.storage.source import (
     NoAnswer,
     NotThere,
     RangesIgnored,
+    TimedOut,
     failure,
-    timed_out,
 )
 from trtdoctor.storage.urls import Address, Secrets
 
@@ -87,9 +88,7 @@ class Bucket:
         try:
             with self._slots:
                 return request(self._connect(), *arguments)
-        except StorageError:
-            raise
-        except (KeyboardInterrupt, SystemExit):
+        except (TrtdoctorError, KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in obstore's Rust is no Exception
             if may_move and self._address.kind == "s3" and self._move_to_its_region(str(error)):
@@ -132,7 +131,7 @@ class Bucket:
         if re.search("non-partial|NotPartial", text):
             return RangesIgnored()
         if re.search("timed out|TimedOut|Timeout,", text):
-            return timed_out(self._timeout)
+            return TimedOut(self._timeout)
         if "ertificate" in text:
             return StorageError("the server's certificate is not trusted; SSL_CERT_FILE names your own authorities")
         if "redirect without LOCATION" in text:

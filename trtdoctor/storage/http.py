@@ -14,7 +14,7 @@ from urllib3 import exceptions
 
 from trtdoctor import __version__
 from trtdoctor.storage.backend import StorageError
-from trtdoctor.storage.source import CONNECTIONS, TRIES, NoAnswer, RangesIgnored, timed_out
+from trtdoctor.storage.source import CONNECTIONS, TRIES, NoAnswer, RangesIgnored, TimedOut
 
 _MAX_REDIRECTS = 10
 _SLOWEST_BYTES_PER_SECOND = 50_000
@@ -128,7 +128,7 @@ class Client:
         if isinstance(error, exceptions.NewConnectionError):
             return NoAnswer(f"could not connect to the server ({TRIES} tries)")
         if isinstance(error, exceptions.TimeoutError | TimeoutError):
-            return timed_out(self._timeout)
+            return TimedOut(self._timeout)
         return NoAnswer(f"the server broke off the connection ({TRIES} tries)")
 
 

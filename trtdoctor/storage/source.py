@@ -27,6 +27,11 @@ class NoAnswer(StorageError):
     """The server could not be reached, or stayed silent."""
 
 
+class TimedOut(NoAnswer):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the request timed out ({TRIES} tries of {seconds:g} s; TRTDOCTOR_TIMEOUT sets the limit)")
+
+
 class RangesIgnored(StorageError):
     def __init__(self) -> None:
         super().__init__(
@@ -62,10 +67,6 @@ def timeout_seconds() -> float:
     if not 0 < seconds <= 3600:
         raise UsageError(f"TRTDOCTOR_TIMEOUT takes a number of seconds above 0 and up to 3600; got {text!r}.")
     return seconds
-
-
-def timed_out(seconds: float) -> NoAnswer:
-    return NoAnswer(f"the request timed out ({TRIES} tries of {seconds:g} s; TRTDOCTOR_TIMEOUT sets the limit)")
 
 
 def failure(status: int, credentials: str) -> StorageError:

@@ -13,7 +13,7 @@ import urllib3
 
 from trtdoctor.storage.backend import StorageError
 from trtdoctor.storage.http import Client, Reply, bytes_of, range_of
-from trtdoctor.storage.source import FILE, FOLDER, Denied, Listing, NotThere, failure
+from trtdoctor.storage.source import FILE, FOLDER, Denied, Listing, NotThere, RangesIgnored, TimedOut, failure
 from trtdoctor.storage.urls import Secrets
 from trtdoctor.storage.view import each
 
@@ -63,14 +63,32 @@ class WebServer:
         if start is not None and offset + length <= len(start):
             return start[offset : offset + length]
         whole_will_do = length == size and not key.endswith(_PLANS)
+        if start is None and key in self._starts and not whole_will_do:
+            raise RangesIgnored
         reply = self._client.get_range(self._url(key), self._headers, offset, length, whole_will_do)
         return bytes_of(_checked(reply), offset, size)
 
     def list(self, key: str) -> Listing:
         if max(Counter(key.split("/")).values()) > _MAX_REPEATS:
             raise StorageError("the server's index leads in a circle")
-        # The range keeps a server that takes this for a plan's name from sending the plan.
         url = self._url(key + "/" if key else "")
+        try:
+            linked, is_generated = self._index(url)
+        except TimedOut:
+            raise
+        except StorageError:
+            # A server that is only meant for files may fail on a folder.
+            with suppress(StorageError):
+                if "config.json" in (names := self._usual_names(key, required=True)):
+                    return Listing(names, complete=False)
+            raise
+        if is_generated or "config.json" in linked:
+            return Listing(linked)
+        return Listing(self._usual_names(key, required=not linked) | linked, complete=False)
+
+    def _index(self, url: str) -> tuple[dict[str, int], bool]:
+        """The names on a folder's page, if it has one, and whether a web server wrote that page."""
+        # The range keeps a server that takes this for a plan's name from sending the plan.
         reply = self._client.get_range(url, self._headers, 0, _FIRST_BYTES, whole_will_do=False)
         if reply.status in (200, 206) and reply.is_page:
             if reply.body is None or len(reply.body) == _FIRST_BYTES:
@@ -80,10 +98,7 @@ class WebServer:
         if reply.status == 429 or reply.status >= 500:
             raise failure(reply.status, _CREDENTIALS)
         page = (reply.body or b"").decode(errors="replace") if reply.status in (200, 206) and reply.is_page else ""
-        linked = _linked_names(page, url)
-        if _GENERATED_INDEX.search(page):
-            return Listing(linked)
-        return Listing(self._usual_names(key, required=not linked) | linked, complete=False)
+        return _linked_names(page, url), _GENERATED_INDEX.search(page) is not None
 
     def _usual_names(self, key: str, required: bool) -> dict[str, int]:
         refusals: list[Denied] = []
