@@ -1,0 +1,85 @@
+name: trtdoctor
+description: Fails when a TensorRT-LLM engine will not load on the server that is to be deployed. Needs no GPU.
+branding:
+  icon: check-circle
+  color: green
+
+inputs:
+  paths:
+    description: Engine folders or URLs, one a line. With neither paths nor deployment, the checks of trtdoctor.toml run.
+    default: ""
+  deployment:
+    description: Deployment files, one a line.
+    default: ""
+  target:
+    description: Targets such as triton:25.06, one a line.
+    default: ""
+  gpu:
+    description: The GPU, such as H100.
+    default: ""
+  args:
+    description: Further arguments of `trtdoctor check`. Quotes group words; nothing is expanded.
+    default: ""
+  working-directory:
+    description: The folder to run in.
+    default: "."
+
+outputs:
+  verdict:
+    description: compatible, incompatible or unknown. Empty when the check did not run.
+    value: ${{ steps.check.outputs.verdict }}
+  sarif:
+    description: The path of the SARIF report. Empty when the check did not run.
+    value: ${{ steps.check.outputs.sarif }}
+
+runs:
+  using: composite
+  steps:
+    - id: install
+      name: Install trtdoctor
+      shell: bash
+      run: |
+        home="$(mktemp -d "$RUNNER_TEMP/trtdoctor.XXXXXX")"
+        python3 -m venv "$home"
+        "$home/bin/python" -m pip install --quiet --disable-pip-version-check "${GITHUB_ACTION_PATH}[remote]"
+        echo "home=$home" >> "$GITHUB_OUTPUT"
+
+    # Inputs arrive through the environment, so that no file name is ever read as shell code.
+    - id: check
+      name: Check the engines
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        TRTDOCTOR_HOME: ${{ steps.install.outputs.home }}
+        INPUT_PATHS: ${{ inputs.paths }}
+        INPUT_DEPLOYMENT: ${{ inputs.deployment }}
+        INPUT_TARGET: ${{ inputs.target }}
+        INPUT_GPU: ${{ inputs.gpu }}
+        INPUT_ARGS: ${{ inputs.args }}
+      run: |
+        summary="$TRTDOCTOR_HOME/summary.md"
+        sarif="$TRTDOCTOR_HOME/trtdoctor.sarif"
+        arguments=(--format=github "--report=markdown=$summary" "--report=sarif=$sarif")
+        add_lines() {
+          while read -r line; do
+            if [ -n "$line" ]; then arguments+=("$1$line"); fi
+          done <<< "$2"
+        }
+        add_lines "" "$INPUT_PATHS"
+        add_lines --deployment= "$INPUT_DEPLOYMENT"
+        add_lines --target= "$INPUT_TARGET"
+        add_lines --gpu= "$INPUT_GPU"
+        words="$("$TRTDOCTOR_HOME/bin/python" -I -c 'import os, shlex; print(*shlex.split(os.environ["INPUT_ARGS"]), sep="\n")')"
+        add_lines "" "$words"
+
+        status=0
+        "$TRTDOCTOR_HOME/bin/trtdoctor" check "${arguments[@]}" || status=$?
+        case "$status" in
+          0) verdict=compatible ;;
+          1) verdict=incompatible ;;
+          3) verdict=unknown ;;
+          *) exit "$status" ;;
+        esac
+        cat "$summary" >> "$GITHUB_STEP_SUMMARY"
+        printf 'verdict=%s\nsarif=%s\n' "$verdict" "$sarif" >> "$GITHUB_OUTPUT"
+        exit "$status"
