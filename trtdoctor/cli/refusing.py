@@ -15,7 +15,7 @@ def show_progress(line: str) -> None:
 
 
 @contextmanager
-def refusals(output_format: Format) -> Iterator[None]:
+def refusals(output_format: Format, to_stderr: bool = False) -> Iterator[None]:
     from trtdoctor.repair.refusal import Refused
     from trtdoctor.report.page import Page
 
@@ -28,5 +28,8 @@ def refusals(output_format: Format) -> Iterator[None]:
             page = Page()
             for finding in refused.refusal.findings:
                 page.finding(finding)
-            page.print()
+            if to_stderr:
+                sys.stderr.write(page.text())
+            else:
+                page.print()
         raise typer.Exit(refused.status) from None

@@ -15,10 +15,6 @@ _CHUNK = 32 << 20
 _MAX_DEPTH = 8
 
 
-def is_remote(path: str) -> bool:
-    return "://" in path
-
-
 def is_within(path: str, folder: str) -> bool:
     path, folder = os.path.realpath(path), os.path.realpath(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)

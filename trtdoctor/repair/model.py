@@ -75,6 +75,7 @@ def unreachable(name: str, error: StorageError) -> Refused:
 
 def open_model(storage: Storage, given: str) -> SourceModel:
     """A folder wins over a Hub name, as in transformers. A Hub name may end in @REVISION."""
+    given = storage.public(given)
     name, _, revision = given.removeprefix("hf://").partition("@")
     is_hub_name = hub.is_repository_name(name)
     if not (is_hub_name and given.startswith("hf://")):

@@ -11,7 +11,7 @@ from trtdoctor.deployment.flags import Flags, from_flags
 from trtdoctor.engine.directory import Engine
 from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.repair import planning
-from trtdoctor.repair.files import Progress, is_remote, unreadable
+from trtdoctor.repair.files import Progress, unreadable
 from trtdoctor.repair.identity import other_model
 from trtdoctor.repair.model import MissingModel, SourceModel, open_model
 from trtdoctor.repair.planning import TOKENIZER, FileChange, Repair
@@ -22,6 +22,7 @@ from trtdoctor.results import Finding, Skipped, Verdict, worst
 from trtdoctor.rules.case import Case
 from trtdoctor.rules.judge import judge
 from trtdoctor.rules.remedies import MODEL_PLACEHOLDER
+from trtdoctor.storage.backend import is_remote, without_secrets
 from trtdoctor.storage.view import Storage, join
 from trtdoctor.wording import command, operand, shell_word
 
@@ -77,7 +78,7 @@ def _plan(case: Case, storage: Storage, model: SourceModel | None, request: FixR
     engine = case.engine
     if engine.layout != "engine":
         return _Plan(case)
-    if is_remote(engine.path):
+    if is_remote(storage.stat(engine.path).real):
         raise _not_in_place(case, request, "is in remote storage, which fix does not write to")
     notes: list[Finding] = []
     is_llm = engine.config is None or engine.config.role == "llm"
@@ -119,7 +120,7 @@ def _recorded_model(engine: Engine, storage: Storage, notes: list[Finding]) -> S
 
 def _not_in_place(case: Case, request: FixRequest, why: str) -> Refused:
     argv = ["trtdoctor", "rebuild", operand(case.engine.path), "--target", request.target or "TARGET"]
-    argv += ["--model", request.model] if request.model else []
+    argv += ["--model", without_secrets(request.model)] if request.model else []
     line = command(*argv, *case.deployment.repeated_flags, "--output", "repaired")
     advice = "Repair it into a new folder. That builds nothing when the plans suit the target:"
     return Refused(bad_input(f"{case.engine.path} {why}.", advice, line, where=case.engine.path))

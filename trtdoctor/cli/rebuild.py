@@ -1,0 +1,95 @@
+"""`trtdoctor rebuild`."""
+
+import sys
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from trtdoctor.cli.options import Format, FormatOption, GpuOption, MatrixOption, MountOption, print_json
+from trtdoctor.cli.refusing import refusals, show_progress
+
+
+class RunnerName(str, Enum):
+    auto = "auto"
+    local = "local"
+    venv = "venv"
+    docker = "docker"
+    podman = "podman"
+    optimum = "optimum"
+
+
+class Emit(str, Enum):
+    script = "script"
+    kubernetes = "kubernetes"
+
+
+def rebuild(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="An engine's folder, or a checkpoint for a first build.")],
+    target: Annotated[str, typer.Option(metavar="T", help="The server to build for, such as tgi:3.3.4.")],
+    output: Annotated[str, typer.Option(metavar="DIR", help="A new folder for the engine.")],
+    model: Annotated[str | None, typer.Option(metavar="SRC", help="The source model's folder or Hub name.")] = None,
+    checkpoint: Annotated[str | None, typer.Option(metavar="DIR", help="A checkpoint, in place of --model.")] = None,
+    gpu: GpuOption = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An option of trtllm-build or the converter. Repeatable."),
+    ] = None,
+    runner: Annotated[
+        RunnerName,
+        typer.Option(metavar="R", case_sensitive=False, help="auto, local, venv, docker, podman or optimum."),
+    ] = RunnerName.auto,
+    python: Annotated[str | None, typer.Option(metavar="PATH", help="The Python, or environment, to build in.")] = None,
+    examples: Annotated[
+        str | None, typer.Option(metavar="DIR", help="TensorRT-LLM's examples folder, with the converter scripts.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Build even if the plans already suit the target.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan without running it.")] = False,
+    emit: Annotated[
+        Emit | None, typer.Option(case_sensitive=False, help="Print the build as a shell script or a Job.")
+    ] = None,
+    volume: Annotated[
+        str | None, typer.Option(metavar="CLAIM[:DIR]", help="The Job's volume claim, and where it is mounted.")
+    ] = None,
+    token_secret: Annotated[
+        str | None, typer.Option(metavar="NAME[:KEY]", help="The Secret with the Job's Hub token.")
+    ] = None,
+    mount: MountOption = None,
+    matrix: MatrixOption = None,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Build the same engine for another target or GPU, into a new folder."""
+    from trtdoctor.rebuild.request import RebuildRequest
+    from trtdoctor.rebuild.run import run_rebuild
+    from trtdoctor.report.output import write
+    from trtdoctor.report.rebuild_text import rebuild_page
+
+    request = RebuildRequest(
+        path=path,
+        target=target,
+        output=output,
+        model=model,
+        checkpoint=checkpoint,
+        gpu=gpu,
+        settings=tuple(settings or ()),
+        runner=runner.value,
+        python=python,
+        examples=examples,
+        force=force,
+        dry_run=dry_run,
+        emit=emit.value if emit else None,
+        volume=volume,
+        token_secret=token_secret,
+        mounts=tuple(mount or ()),
+        matrix_files=tuple(matrix or ()),
+    )
+    # What is emitted gets piped to a shell or to kubectl, so nothing else may be on standard output.
+    with refusals(output_format, to_stderr=emit is not None):
+        report = run_rebuild(request, show_progress)
+    if output_format is Format.json:
+        print_json(report)
+    elif report.emitted is not None:
+        sys.stderr.write(rebuild_page(report).text())
+        write(report.emitted)
+    else:
+        rebuild_page(report).print()

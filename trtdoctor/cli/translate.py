@@ -1,0 +1,43 @@
+"""`trtdoctor translate`."""
+
+from typing import Annotated
+
+import typer
+
+from trtdoctor.cli.options import Format, FormatOption, GpuOption, MatrixOption, MountOption, print_json
+from trtdoctor.cli.refusing import refusals
+
+
+def translate(
+    words: Annotated[list[str], typer.Argument(metavar="-- trtllm-build ARGS...", help="The command to rewrite.")],
+    to: Annotated[str, typer.Option("--to", metavar="T", help="The target to write it for, such as tgi:3.3.4.")],
+    origin: Annotated[
+        str | None, typer.Option("--from", metavar="T", help="The target it was written for, to keep its defaults.")
+    ] = None,
+    gpu: GpuOption = None,
+    mount: MountOption = None,
+    matrix: MatrixOption = None,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Rewrite a trtllm-build command for another release.
+
+    Exits with 1 if it cannot be built there, and with 3 if --gpu could not be answered.
+    """
+    from trtdoctor.rebuild.translating import TranslateRequest, translate_command
+    from trtdoctor.report.rebuild_text import translate_page
+
+    request = TranslateRequest(
+        words=tuple(words),
+        target=to,
+        origin=origin,
+        gpu=gpu,
+        mounts=tuple(mount or ()),
+        matrix_files=tuple(matrix or ()),
+    )
+    with refusals(output_format):
+        report = translate_command(request)
+    if output_format is Format.json:
+        print_json(report)
+    else:
+        translate_page(report).print()
+    raise typer.Exit(1 if any(one.severity == "error" for one in report.findings) else 3 if report.undecided else 0)

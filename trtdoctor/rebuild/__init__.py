@@ -1,0 +1,1 @@
+"""Builds an engine again for another target or GPU: a pure planner, and the runners that carry a plan out."""

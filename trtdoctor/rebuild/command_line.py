@@ -1,0 +1,102 @@
+"""Reads a trtllm-build command as guides and scripts write it."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+
+from trtdoctor.errors import UsageError
+from trtdoctor.rebuild.overrides import parse_value
+from trtdoctor.rebuild.tables import Form, Line, Option, Value, build_options, line_text
+from trtdoctor.wording import did_you_mean, listing
+
+_PROGRAMS = ("trtllm-build", "tensorrt_llm.commands.build")
+_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "2>&1", "&")
+# What a web page or a word processor makes of a command.
+_TYPOGRAPHY = str.maketrans({"\u00a0": " ", "\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\ufeff": None})
+
+
+def _words(words: Sequence[str]) -> list[str]:
+    """A whole command may also come as one argument, with its line continuations and comments."""
+    if len(words) == 1:
+        text = re.sub(r"\r\n?", "\n", words[0].translate(_TYPOGRAPHY))
+        text = re.sub(r"\\[ \t]*\n", " ", re.sub(r"(?m)^[ \t]*#.*\n?", "", text))
+        try:
+            words = shlex.split(re.sub(r"[ \t]+#[^'\"\n]*$", "", text, flags=re.MULTILINE))
+        except ValueError as error:
+            raise UsageError(f"The command cannot be split into words: {str(error).lower()}.") from error
+    words = [re.sub(r"^[\u2013\u2014]-?(?=\w)", "--", word) for word in words if word.strip() not in ("", "\\")]
+    if operator := next((word for word in words if word in _OPERATORS), None):
+        raise UsageError(f"Give one trtllm-build command, without {operator}.")
+    return words[1:] if words[:1] == ["$"] else words
+
+
+def _name(flag: str, line: Line | None) -> str:
+    options = build_options().options
+    names = {spelling: name for name, option in options.items() for spelling in (name, *option.aliases)}
+    typed = flag[2:].replace("-", "_")
+    # argparse takes any unambiguous start of a flag.
+    starts = {
+        name for spelling, name in names.items() if spelling.startswith(typed) and (not line or options[name].at(line))
+    }
+    if typed in names or len(starts) == 1:
+        return names.get(typed) or starts.pop()
+    if starts:
+        raise UsageError(f"{flag} may be {listing([f'--{name}' for name in sorted(starts)], 'or')}.")
+    raise UsageError(f"No release of trtllm-build has {flag}.{did_you_mean(flag, (f'--{name}' for name in names))}")
+
+
+def _value(name: str, option: Option, words: list[str]) -> Value:
+    forms = [form for form in option.since.values() if form.kind != "unknown"]
+    fitting = [form for form in forms if (form.kind == "switch") == (not words)]
+    if not fitting:
+        raise UsageError(f"--{name} takes no value; got {words[0]!r}." if words else f"--{name} needs a value.")
+    if not words:
+        return True
+    choices = " ".join(dict.fromkeys(choice for form in fitting for choice in form.choices.split()))
+    form = Form(fitting[-1].kind, "", choices)
+    if form.kind == "list":
+        return parse_value(f"--{name}", form, ",".join(words)) if choices else tuple(words)
+    if len(words) > 1:
+        raise UsageError(f"--{name} takes one value; got {listing([repr(word) for word in words])}.")
+    return parse_value(f"--{name}", form, words[0])
+
+
+def parse_command(typed: Sequence[str], line: Line | None) -> tuple[list[str], dict[str, Value]]:
+    """Returns the program with whatever launches it, and the options. `line` is its release, if that is known."""
+    words = _words(typed)
+    start = next((at + 1 for at, word in enumerate(words) if posixpath.basename(word) in _PROGRAMS), 0)
+    if not start and not (words and words[0].startswith("--")):
+        is_legacy = any(word.endswith("build.py") for word in words)
+        hint = (
+            " A model's own build.py has other options: give the engine that it built to trtdoctor rebuild." * is_legacy
+        )
+        raise UsageError(f"Give a trtllm-build command after --.{hint}")
+    groups: list[tuple[str, list[str]]] = []
+    for word in words[start:]:
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            groups.append((_name(flag, line), [value] if equals else []))
+        elif groups:
+            groups[-1][1].append(word)
+        else:
+            raise UsageError(f"trtllm-build takes no argument {word!r}.")
+    options = build_options().options
+    given = {name: _value(name, options[name], values) for name, values in groups}
+    for name in given:
+        if line and not options[name].at(line):
+            raise UsageError(f"The trtllm-build of {line_text(line)} has no --{name}. Correct --from, or leave it out.")
+    return words[:start] or [_PROGRAMS[0]], given
+
+
+def releases_taking(given: dict[str, Value]) -> list[Line]:
+    def takes(form: Form | None, value: Value) -> bool:
+        items = value if isinstance(value, tuple) else (str(value),)
+        if form is None or (form.kind == "switch" and value is not True):
+            return False
+        return not form.choices or set(items) <= set(form.choices.split())
+
+    table = build_options()
+    return [
+        line for line in table.lines if all(takes(table.options[name].at(line), value) for name, value in given.items())
+    ]

@@ -1,0 +1,73 @@
+"""When the plans already suit the target: a repaired copy, and no build."""
+
+import os
+
+from msgspec.structs import replace
+
+from trtdoctor import __version__
+from trtdoctor.engine.directory import GENERATION_CONFIG
+from trtdoctor.rebuild import finishing
+from trtdoctor.rebuild.builders import builder_for
+from trtdoctor.rebuild.planner import Context, find_model
+from trtdoctor.rebuild.results import RebuildReport
+from trtdoctor.repair import planning
+from trtdoctor.repair.files import Progress, files_below, too_little_disk
+from trtdoctor.repair.planning import TOKENIZER, Repair
+from trtdoctor.repair.record import RECORD
+from trtdoctor.repair.refusal import Refused, refuse_on_error
+from trtdoctor.repair.run import naming_model
+from trtdoctor.rules.case import Case
+from trtdoctor.rules.judge import judge
+from trtdoctor.storage.view import join
+
+# `check` advises a plain rebuild for these, so the plans do not suit even where they are only warnings.
+_ASK_FOR_A_BUILD = ("trtllm-version", "gpu-model", "embedded-code", "plan-config-mismatch")
+
+
+def plans_suit(context: Context) -> bool:
+    engine = context.source.engine
+    engine = planning.as_repaired(engine, list(filter(None, [planning.strict_config(engine)])))
+    result = judge(Case(replace(engine, generation_file=None), finishing.deployment_for(context, {}), context.matrix))
+    return result.verdict == "compatible" and not any(one.rule in _ASK_FOR_A_BUILD for one in result.findings)
+
+
+def repair_into_output(context: Context, progress: Progress) -> RebuildReport:
+    engine, storage, workspace = context.source.engine, context.storage, context.workspace
+    has_generation = engine.generation_file is not None and engine.generation_file.content is not None
+    model = find_model(context) if context.request.model is not None or not has_generation else None
+    repairs, findings = finishing.small_files(context, model)
+    repairs = [*filter(None, [planning.strict_config(engine)]), *repairs]
+    deployment = finishing.deployment_for(context, {})
+    result = judge(Case(replace(planning.as_repaired(engine, repairs), found_below=None), deployment, context.matrix))
+    if errors := [one for one in result.findings if one.severity == "error"]:
+        raise Refused(
+            *(replace(one, remedy="Add --model, with the source model's folder or Hub name.") for one in errors)
+        )
+    left_out = {*(repair.name.split("/")[0] for repair in repairs), *engine.unused_plans, GENERATION_CONFIG, RECORD}
+    entries = [
+        storage.stat(join(engine.path, name)) for name in engine.names if name not in left_out and name[:1] != "."
+    ]
+    copies = [
+        Repair(name=entry.name, action="copy", reason="as it is", source=entry)
+        for entry in entries
+        if entry.kind == "file" or (entry.kind == "directory" and entry.name == "lora")
+    ]
+    if not context.request.dry_run:
+        size = sum(file.size for copy in copies if copy.source for _, file in files_below(storage, copy.source))
+        refuse_on_error(too_little_disk({workspace.root: size}))
+        source = finishing.lasting_name(engine.path, storage)
+        record = replace(context.source.record, trtdoctor=__version__, source=source, target=context.target.name)
+        with workspace.locked():
+            finishing.write_files(context, copies + repairs, finishing.with_model(record, model), progress)
+            result = finishing.accept(context, deployment, None)
+    has_tokenizer = any(repair.name.startswith(TOKENIZER) for repair in repairs)
+    return RebuildReport(
+        status="planned" if context.request.dry_run else "repaired",
+        target=context.target.name,
+        output=workspace.output,
+        builder=builder_for(context.target, context.matrix),
+        repairs=tuple(repair.change(workspace.output) for repair in copies + repairs),
+        notes=(f"The plans already suit {context.target.name}, so nothing is built. --force builds all the same.",),
+        findings=(*findings, *(naming_model(one, model) for one in result.findings)),
+        tokenizer=os.path.join(workspace.output, TOKENIZER) if has_tokenizer else None,
+    )

@@ -1,0 +1,230 @@
+"""A plan as a shell script, for a machine or a job that trtdoctor does not run on."""
+
+import json
+import os
+from typing import Any
+
+import msgspec
+
+from trtdoctor.engine.directory import GENERATION_CONFIG
+from trtdoctor.rebuild import finishing
+from trtdoctor.rebuild.builders import EXAMPLE_ROOTS, expected_examples
+from trtdoctor.rebuild.conversion import Route
+from trtdoctor.rebuild.places import place
+from trtdoctor.rebuild.planner import Plan
+from trtdoctor.rebuild.results import Step
+from trtdoctor.rebuild.runners.docker import PASSED_ON, bind, gpu_flags, with_link_targets
+from trtdoctor.rebuild.steps import PYTHON, given_examples
+from trtdoctor.rebuild.weights import model_files
+from trtdoctor.rebuild.workspace import INSIDE
+from trtdoctor.repair.identity import SIZE_NAMES, comparable_sizes
+from trtdoctor.repair.planning import TOKENIZER_FILES, Repair
+from trtdoctor.wording import printable, shell_word, sm_text
+
+_START = """\
+set -euo pipefail
+
+output={output}
+work={work}
+fail() {{ echo "$1" >&2; exit 1; }}
+job() {{ python3 "$work/cluster_job.py" "$@"; }}
+# In the background, so that a signal ends the tool at once.
+step() {{
+  local name=$1
+  shift
+  echo "$name: started" >&2
+  "$@" </dev/null > >(job log "$work/logs/$name.log") 2>&1 &
+  running=$!
+  wait "$running" || fail "The step $name failed. Its log is $work/logs/$name.log"
+  running=
+}}
+
+[ ! -e "$output" ] || fail "The output $output exists."
+mkdir -p "$work/logs"
+exec 9>"$work/lock"
+flock --nonblock 9 || fail "Another rebuild is writing to $output."
+running=
+trap '[ -z "$running" ] || kill "$running" 2>/dev/null; rm -rf "$work/engine"' EXIT
+trap 'exit 1' HUP INT TERM
+cd "$work"
+export PYTHONUNBUFFERED=1
+"""
+_END = """\
+job finish "$work/engine"
+if command -v trtdoctor >/dev/null; then
+  trtdoctor check "$work/engine" {check}
+else
+  echo "Not checked yet. Run trtdoctor check on $output before you serve it." >&2
+fi
+mv "$work/logs" "$work/engine/logs"
+mv --no-target-directory "$work/engine" "$output"
+cd /
+rm -rf "$work" || true
+echo "Built $output"
+"""
+
+
+def _words(argv: list[str] | tuple[str, ...], indent: str = "") -> str:
+    """Each option on a line of its own."""
+    lines: list[str] = []
+    for word in argv:
+        quoted = shell_word(word)
+        if "$" in word or "`" in word or "\\" in word:
+            # shellcheck takes these for mistakes inside single quotes.
+            quoted = quoted if quoted.startswith("$'") else "$'" + word.replace("\\", "\\\\").replace("'", "\\'") + "'"
+        if lines and not word.startswith("--"):
+            lines[-1] += f" {quoted}"
+        else:
+            lines.append(quoted)
+    return f" \\\n{indent}  ".join(lines)
+
+
+def _file(name: str, text: str) -> str:
+    return f"cat >\"$work/{name}\" <<'END_OF_FILE'\n{text.rstrip()}\nEND_OF_FILE\n"
+
+
+def _program(name: str) -> str:
+    with open(os.path.join(INSIDE, name), encoding="utf-8") as file:
+        return _file(name, file.read())
+
+
+def _job(plan: Plan, steps: list[Step], repairs: list[Repair]) -> dict[str, Any]:
+    context, model, builder, settings = plan.context, plan.model, plan.builder, plan.settings
+    library = builder.tensorrt or ""
+    major_minor_patch, _, build = library.rpartition(".")
+    generation = next((repair.text for repair in repairs if repair.name == GENERATION_CONFIG), None)
+    own = context.source.engine.generation_file
+    is_on_hub = bool(model and plan.model_dir == context.workspace.path("model"))
+    record = finishing.record_of(plan, str(context.request.emit), steps)
+    if plan.model_dir and not is_on_hub:
+        record = msgspec.structs.replace(record, model=plan.model_dir, revision=None)
+    if plan.checkpoint:
+        record = msgspec.structs.replace(record, checkpoint=plan.checkpoint_dir)
+    sizes = comparable_sizes(context.source.config)
+    return {
+        "builder": {
+            "trtllm": [builder.trtllm, f"{builder.trtllm}.post1"],
+            # The package does not always spell out the library's build number.
+            "tensorrt": library
+            and [
+                library,
+                major_minor_patch,
+                f"{library}.post1",
+                f"{major_minor_patch}.post1",
+                f"{major_minor_patch}.post12.dev{build}",
+            ],
+            "sm": [context.sm] if context.sm else [],
+        },
+        "model": plan.model_dir,
+        "hub": {"name": model.name, "revision": model.revision, "files": model_files(model)}
+        if model and is_on_hub
+        else None,
+        "sizes": [[SIZE_NAMES[name], size] for name, size in sizes.items() if name != "vocab_size"],
+        "ranks": max(
+            settings.number("tp_size") * settings.number("pp_size") * settings.number("cp_size"),
+            settings.number("auto_parallel"),
+        ),
+        "generation_config": json.loads(generation) if generation else own and own.content,
+        "tokenizer_files": [*TOKENIZER_FILES, "config.json"],
+        "record": msgspec.to_builtins(record),
+    }
+
+
+def _conversion(plan: Plan, first: Step, has_download: bool) -> str:
+    """Images keep their scripts in different places, so the script looks, and falls back on the library."""
+    given = given_examples(plan)
+    roots = (
+        [given]
+        if given
+        else sorted(EXAMPLE_ROOTS, key=lambda root: root != expected_examples(plan.builder.image, plan.settings.line))
+    )
+    scripted = next(route for route in plan.routes if route.script)
+    library = next((route for route in plan.routes if not route.script), None)
+
+    def run(route: Route, script: str) -> str:
+        return f"    step {route.step} {PYTHON} {script} \\\n      {_words(route.arguments, '    ')}"
+
+    candidates = " \\\n    ".join(_words([f"{root}/{path}"]) for root in roots for path in scripted.script)
+    missing = f"    fail {_words([f'{scripted.script[0]} was not found. Emit the build again with --examples.'])}"
+    made_with = " ".join((str(plan.builder.trtllm), str(plan.model and plan.model.revision), *first.argv[2:]))
+    lines = [
+        f"made_with={_words([made_with])}",
+        'if [ "$(cat "$work/checkpoint.done" 2>/dev/null)" != "$made_with" ]; then',
+        '  rm -rf "$work/checkpoint" "$work/checkpoint.done"',
+        *['  step download python3 "$work/cluster_job.py" download'] * has_download,
+        "  job weights",
+        "  script=",
+        f"  for path in {candidates}; do"
+        if len(roots) * len(scripted.script) > 1
+        else f'  paths=({candidates})\n  for path in "${{paths[@]}}"; do',
+        '    if [ -z "$script" ] && [ -f "$path" ]; then script=$path; fi',
+        "  done",
+        '  if [ -n "$script" ]; then',
+        run(scripted, '"$script"'),
+        "  else",
+        run(library, '"$work/make_checkpoint.py"') if library else missing,
+        "  fi",
+        '  printf %s "$made_with" >"$work/checkpoint.done"',
+        "fi",
+    ]
+    return (_program("make_checkpoint.py") if library else "") + "\n" + "\n".join(lines) + "\n"
+
+
+def build_commands(plan: Plan, steps: list[Step], repairs: list[Repair]) -> str:
+    """The build, for a shell in the builder's image or environment."""
+    context, workspace = plan.context, plan.context.workspace
+    *conversion, building = [step for step in steps if step.name != "download"]
+    job = _job(plan, steps, repairs)
+    check = [
+        "--target",
+        context.target.name,
+        *(word for pair in plan.served_with.items() for word in ("--set", "=".join(pair))),
+    ]
+    check += [
+        word
+        for path in context.request.matrix_files
+        if context.request.emit != "kubernetes"
+        for word in ("--matrix", place(path, context.request, context.storage))
+    ]
+    variables = [f"{name}={value}" for name, value in building.env.items()]
+    parts = [
+        _START.format(output=_words([workspace.output]), work=_words([workspace.root])),
+        _file("job.json", json.dumps(job, indent=1)) + _program("probe_builder.py") + _program("cluster_job.py"),
+        'python3 "$work/probe_builder.py" </dev/null | job verify\n',
+        *(_conversion(plan, step, job["hub"] is not None) for step in conversion),
+        f'rm -rf "$work/engine"\nstep build {_words([*["env"] * bool(variables), *variables, *building.argv])}\n',
+        _END.format(check=_words(check, "  ")),
+    ]
+    return "\n".join(parts)
+
+
+def script(plan: Plan, commands: str) -> str:
+    context, builder = plan.context, plan.builder
+    gpu = f"a GPU of SM {sm_text(context.sm)}" if context.sm else "the GPU that will serve the engine"
+    is_contained = context.request.runner in ("docker", "podman")
+    needs = (
+        context.request.runner
+        if is_contained
+        else f"TensorRT-LLM {builder.trtllm} and TensorRT {builder.tensorrt or 'of that release'}"
+    )
+    header = [f"Written by trtdoctor: builds an engine for {context.target.name}.", f"It needs {gpu}, and {needs}."]
+    header += [f"This image has both: {builder.image}"] * bool(builder.image and not is_contained)
+    header += ["A token for the Hub is taken from HF_TOKEN."]
+    top = "#!/usr/bin/env bash\n" + "".join(f"# {printable(line)}\n" for line in header)
+    return top + (_in_container(plan, commands) if is_contained else commands)
+
+
+def _in_container(plan: Plan, commands: str) -> str:
+    program, parent = plan.context.request.runner, os.path.dirname(plan.context.workspace.output)
+    is_podman = program == "podman"
+    inputs = [path for path in with_link_targets(one.path for one in plan.inputs) if path != parent]
+    argv = [*gpu_flags(is_podman), *(word for path in inputs for word in bind(path, True)), *bind(parent, False)]
+    argv += [word for name in ("HOME=/tmp", "USER=trtdoctor", *PASSED_ON) for word in ("--env", name)]
+    user = "--userns keep-id" if is_podman else '--user "$(id -u):$(id -g)"'
+    # A function is read whole before it runs, so no step can take the rest of the script for its input.
+    return (
+        f"set -euo pipefail\n\nmkdir -p {_words([parent])}\n"
+        f"exec {program} run --rm --init --interactive --ipc host {user} \\\n  {_words(argv)} \\\n"
+        f"  {_words([str(plan.builder.image)])} bash -s <<'END_OF_BUILD'\n"
+        f"build() {{\n{commands}}}\nbuild\nEND_OF_BUILD\n"
+    )

@@ -1,0 +1,172 @@
+"""From files in the workspace to an output that has passed `check`: repairs, the record, and the rename."""
+
+import json
+import os
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from trtdoctor import __version__
+from trtdoctor.checking.run import engines_at
+from trtdoctor.deployment.model import Deployment
+from trtdoctor.deployment.settings import settings_for
+from trtdoctor.engine.directory import GENERATION_CONFIG, Engine
+from trtdoctor.rebuild.inside.cluster_job import redactor
+from trtdoctor.rebuild.planner import Context, Plan, generation_repair
+from trtdoctor.rebuild.recorded import recorded_settings
+from trtdoctor.rebuild.results import Step
+from trtdoctor.rebuild.settings import CALIBRATION, CONVERSION, is_on, value_text
+from trtdoctor.rebuild.tables import build_options
+from trtdoctor.rebuild.weights import unlike_settings
+from trtdoctor.repair import planning
+from trtdoctor.repair.files import Progress
+from trtdoctor.repair.identity import other_model
+from trtdoctor.repair.model import SourceModel
+from trtdoctor.repair.planning import Repair
+from trtdoctor.repair.record import RECORD, Record
+from trtdoctor.repair.refusal import Refused, bad_input, caution
+from trtdoctor.repair.writing import write_repair
+from trtdoctor.results import CheckResult, Finding
+from trtdoctor.rules.case import Case
+from trtdoctor.rules.judge import judge
+from trtdoctor.storage.backend import is_remote, without_secrets
+from trtdoctor.storage.view import Storage
+from trtdoctor.wording import listing, remedy
+
+
+def lasting_name(path: str, storage: Storage) -> str:
+    """A name that still holds from another directory, and holds no secret."""
+    entry = storage.stat(path)
+    real = entry.real if entry.kind != "missing" else path
+    return without_secrets(real) if is_remote(real) else os.path.abspath(real)
+
+
+def with_model(record: Record, model: SourceModel | None) -> Record:
+    if model is None:
+        return record
+    is_hub_name = model.on_hub or model.revision is not None
+    return replace(
+        record, model=model.name if is_hub_name else lasting_name(model.name, model.storage), revision=model.revision
+    )
+
+
+def record_of(plan: Plan, runner: str, steps: Sequence[Step]) -> Record:
+    context, settings, redact = plan.context, plan.settings, redactor()
+    gpu, earlier = context.deployment.gpu, context.source.record
+    values = {name: settings.get(name) for name in CALIBRATION}
+    record = Record(
+        trtdoctor=__version__,
+        source=lasting_name(context.source.engine.path, context.storage),
+        model=earlier.model,
+        revision=earlier.revision,
+        checkpoint=plan.checkpoint and lasting_name(plan.checkpoint, context.storage),
+        target=context.target.name,
+        builder=plan.builder,
+        runner=runner,
+        gpu=gpu.name if gpu else None,
+        calibration={name: value for name, value in values.items() if isinstance(value, str | int)},
+        commands=tuple(tuple(map(redact, step.argv)) for step in steps),
+    )
+    return with_model(record, plan.model)
+
+
+def small_files(context: Context, model: SourceModel | None) -> tuple[list[Repair], list[Finding]]:
+    """What a new engine gets beside its plans: the old one's files where it has them, and else the model's."""
+    engine, storage = context.source.engine, context.storage
+    repairs, own = [], engine.generation_file
+    if repair := generation_repair(context, model):
+        repairs.append(repair)
+    elif own and own.content is not None:
+        repairs.append(
+            Repair(name=GENERATION_CONFIG, action="copy", reason="as the old engine has it", source=own.file)
+        )
+    folder = storage.stat(f"{engine.path}/{planning.TOKENIZER}")
+    if folder.kind == "directory":
+        return [*repairs, Repair(name=folder.name, action="copy", reason="as the old engine has it", source=folder)], []
+    files, faults = (
+        planning.tokenizer(context.case, storage, model) if model and context.source.config.role == "llm" else ([], [])
+    )
+    return repairs + files, faults
+
+
+def write_files(context: Context, repairs: Sequence[Repair], record: Record, progress: Progress) -> None:
+    text = json.dumps(msgspec.to_builtins(record), indent=2) + "\n"
+    for repair in (*repairs, Repair(name=RECORD, action="create", reason="", text=text)):
+        path = os.path.join(context.workspace.engine, repair.name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if os.path.lexists(path):
+            os.unlink(path)
+        write_repair(context.storage, repair, path, progress)
+
+
+def deployment_for(context: Context, served_with: dict[str, str]) -> Deployment:
+    """A build needs one GPU however many ranks it has, so this machine's count says nothing."""
+    deployment = context.deployment
+    count = None if deployment.gpu and deployment.gpu.given == "local" else deployment.gpu_count
+    return replace(
+        deployment, gpu_count=count, settings=settings_for(deployment.runtime, served_with), repeated_flags=()
+    )
+
+
+def _read(folder: str) -> Engine:
+    return next(engines_at([folder], Storage()))
+
+
+def accept(context: Context, deployment: Deployment, plan: Plan | None) -> CheckResult:
+    """Publishes the workspace's engine if it passes. The builder can fail and still write files."""
+    workspace = context.workspace
+    os.makedirs(workspace.engine, exist_ok=True)
+    engine = _read(workspace.engine)
+    result = judge(Case(engine, deployment, context.matrix))
+    faults = [one for one in result.findings if one.severity == "error"]
+    faults += _not_as_asked(plan, engine) if plan and not faults else []
+    if faults or result.verdict != "compatible":
+        kept = workspace.set_aside()
+        advice = remedy(f"Nothing was written to the output. The files are in {kept}, and any logs in {workspace.logs}")
+        reasons = listing(list(dict.fromkeys(skip.reason for skip in result.skipped if skip.blocking)))
+        failed = [
+            replace(
+                one,
+                message=f"The result does not pass. {one.message}",
+                remedy=advice,
+                location=replace(one.location, file=kept),
+            )
+            for one in faults or [bad_input(f"It cannot be decided: {reasons}.")]
+        ]
+        raise Refused(*failed, status=1 if faults else 3)
+    if plan:
+        _note_overrides(plan, engine)
+    workspace.publish()
+    return judge(Case(_read(workspace.output), deployment, context.matrix))
+
+
+def _not_as_asked(plan: Plan, engine: Engine) -> list[Finding]:
+    if engine.config is None:
+        return []
+    context = plan.context
+    unlike = unlike_settings(engine.config, plan.settings)
+    if other_model(context.source.config, engine.config.model, "") and other_model(
+        engine.config, context.source.config.model, ""
+    ):
+        unlike.append("it has the sizes of another model")
+    sms = {one.device.sm for one in engine.readable_plans if one.device}
+    unlike += ["it is for another GPU"] if context.sm and sms != {context.sm} else []
+    return [bad_input(f"It is not the engine that was asked for: {listing(unlike)}.")] if unlike else []
+
+
+def _note_overrides(plan: Plan, engine: Engine) -> None:
+    assert engine.config is not None
+    asked, options = plan.settings, build_options().options
+    built = recorded_settings(engine.config, asked.line)
+    for name, wanted in list(asked.values.items()):
+        is_recorded = name not in (*CALIBRATION, "lora_dir") and (name in CONVERSION or options[name].role == "setting")
+        found = built.values.get(name)
+        is_same = {wanted, found} <= {"auto", asked.get("dtype")} or not (is_on(wanted) or is_on(found))
+        if is_recorded and wanted is not None and found is not None and found != wanted and not is_same:
+            asked.account(
+                name, "overridden", wanted, found, "The builder chose this value in place of the one asked for."
+            )
+            if name in asked.chosen:
+                message = f"--set {name}={value_text(wanted)} did not hold: the builder made it {value_text(found)}."
+                asked.findings.append(caution("build-option", message, "The build's log may give its reason."))

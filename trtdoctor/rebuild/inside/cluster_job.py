@@ -1,0 +1,104 @@
+"""The parts of an emitted build that are not NVIDIA's. It reads job.json, which lies beside it."""
+
+import glob
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import Any
+
+_SECRET_NAME = re.compile(r"TOKEN$|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
+
+
+def redactor(more: Iterable[str] = ()) -> Callable[[str], str]:
+    """Hides the environment's secrets, Hub tokens, and the passwords and signatures in URLs."""
+    values = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    secrets = sorted({value.strip() for value in (*values, *more) if len(value.strip()) >= 8}, key=len, reverse=True)
+    forms = [
+        r"\bhf_[A-Za-z0-9]{30,}",
+        r"(?<=://)[^/\s@:]+:[^/\s@]+(?=@)",
+        r"(?<=[?&]sig=)[^&\s]+",
+        r"(?<=Signature=)[^&\s]+",
+    ]
+    pattern = re.compile("|".join([*map(re.escape, secrets), *forms]))
+    return lambda text: pattern.sub("***", text)
+
+
+def read(*parts: str) -> Any:
+    with open(os.path.join(*parts), encoding="utf-8-sig") as file:
+        return json.load(file)
+
+
+def log(job: dict[str, Any], path: str) -> None:
+    redact = redactor()
+    with open(path, "a", encoding="utf-8", buffering=1) as file:
+        for line in sys.stdin.buffer:
+            text = redact(line.decode(errors="replace"))
+            file.write(text)
+            print(text, end="", flush=True)
+
+
+def verify(job: dict[str, Any]) -> None:
+    """Takes the probe's output on standard input."""
+    found = json.loads(sys.stdin.read().strip().splitlines()[-1].partition(" ")[2])
+    if "error" in found:
+        sys.exit(f"This Python cannot build: {found['error']}.")
+    for name, accepted in job["builder"].items():
+        if accepted and found[name] not in accepted:
+            sys.exit(f"The build needs {name} {accepted[0]}, but here it is {found[name]}.")
+
+
+def download(job: dict[str, Any]) -> None:
+    hub = job["hub"]
+    import_module("huggingface_hub").snapshot_download(
+        hub["name"], revision=hub["revision"], allow_patterns=hub["files"], local_dir=job["model"]
+    )
+
+
+def weights(job: dict[str, Any]) -> None:
+    folder = job["model"]
+    if not any(name.endswith((".safetensors", ".bin")) for name in os.listdir(folder)):
+        sys.exit(f"{folder} holds no weights.")
+    config = read(folder, "config.json")
+    for names, built in job["sizes"]:
+        given = next((config[name] for name in names if config.get(name)), built)
+        if given != built:
+            sys.exit(f"{folder} is another model: {names[0]} is {given} where the engine has {built}.")
+
+
+def generation_config(folder: str) -> dict[str, Any]:
+    has_own = os.path.exists(os.path.join(folder, "generation_config.json"))
+    content = {
+        key: value
+        for key, value in (read(folder, "generation_config.json") if has_own else {}).items()
+        if value is not None
+    }
+    eos = content.get("eos_token_id", read(folder, "config.json").get("eos_token_id"))
+    return content if eos is None else content | {"eos_token_id": eos if isinstance(eos, list) else [eos]}
+
+
+def finish(job: dict[str, Any], engine: str) -> None:
+    for rank in range(job["ranks"]):
+        plan = os.path.join(engine, f"rank{rank}.engine")
+        if not os.path.isfile(plan) or not os.path.getsize(plan):
+            sys.exit(f"The builder wrote no rank{rank}.engine.")
+    files = {"trtdoctor-build.json": job["record"], "generation_config.json": job["generation_config"]}
+    if job["model"]:
+        files["generation_config.json"] = files["generation_config.json"] or generation_config(job["model"])
+        for pattern in job["tokenizer_files"]:
+            for path in glob.glob(os.path.join(glob.escape(job["model"]), pattern)):
+                os.makedirs(os.path.join(engine, "tokenizer"), exist_ok=True)
+                shutil.copyfile(path, os.path.join(engine, "tokenizer", os.path.basename(path)))
+    for name, content in files.items():
+        if content is not None:
+            with open(os.path.join(engine, name), "w", encoding="utf-8") as file:
+                json.dump(content, file, indent=2)
+
+
+if __name__ == "__main__":
+    tasks: list[Callable[..., None]] = [log, verify, download, weights, finish]
+    task = next(task for task in tasks if task.__name__ == sys.argv[1])
+    task(read(os.path.dirname(os.path.abspath(__file__)), "job.json"), *sys.argv[2:])

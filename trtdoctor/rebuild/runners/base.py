@@ -1,0 +1,95 @@
+"""What every runner offers, and how a builder is verified."""
+
+import json
+from abc import ABC, abstractmethod
+
+from msgspec import Struct, ValidationError, convert
+
+from trtdoctor.errors import TrtdoctorError
+from trtdoctor.matrix.versions import relation
+from trtdoctor.rebuild.builders import EXAMPLE_ROOTS
+from trtdoctor.rebuild.inside.probe_builder import MARK
+from trtdoctor.rebuild.planner import Plan
+from trtdoctor.rebuild.processes import Command, query
+from trtdoctor.rebuild.results import Step
+from trtdoctor.rebuild.steps import build_step, checkpoint_step, choose_route
+from trtdoctor.repair.files import Progress
+from trtdoctor.wording import shorten, sm_text
+
+
+class Unusable(TrtdoctorError):
+    """A runner cannot do this build here. The text is the reason, without a full stop."""
+
+
+class Probe(Struct, frozen=True):
+    trtllm: str
+    tensorrt: str
+    sm: int | None
+    programs: str
+    scripts: tuple[str, ...]
+
+
+class Runner(ABC):
+    name: str
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.probe: Probe | None = None
+
+    def examine_plan(self) -> None:
+        """Raises Unusable for what no machine would change."""
+        if self.plan.routes and choose_route(self.plan, self.find_script) is None:
+            raise Unusable("it has no converter script for this model")
+
+    @abstractmethod
+    def examine_machine(self) -> str:
+        """Says why it can work here, or raises Unusable. It is quick and changes nothing."""
+
+    @abstractmethod
+    def command(self, step: Step) -> Command:
+        """The step as this runner runs it."""
+
+    def prepare(self, progress: Progress) -> None:  # noqa: B027
+        """The slow part of getting ready. Raises Unusable when the builder turns out to be another."""
+
+    def collect(self) -> None:  # noqa: B027
+        """Brings the result to the workspace's engine folder, if the tool wrote it elsewhere."""
+
+    def setup_steps(self) -> list[Step]:
+        return []
+
+    def steps(self) -> list[Step]:
+        return [step for step in (checkpoint_step(self.plan, self.find_script), build_step(self.plan)) if step]
+
+    def find_script(self, paths: tuple[str, ...]) -> str | None:
+        candidates = (f"{root}/{path}" for root in EXAMPLE_ROOTS for path in paths)
+        return next((path for path in candidates if self.probe and path in self.probe.scripts), None)
+
+    def verify(self, command: Command, subject: str) -> None:
+        """Runs the probe. A build with any other TensorRT or TensorRT-LLM would not load on the target."""
+        _, lines = query(command, self.plan.context.workspace.lock)
+        answer = next((line.removeprefix(MARK) for line in reversed(lines) if line.startswith(MARK)), None)
+        if answer is None:
+            raise Unusable(f"{subject} does not run ({shorten(lines[-1], 200) if lines else 'it printed nothing'})")
+        try:
+            facts = json.loads(answer)
+            if "error" in facts:
+                raise Unusable(f"{subject} cannot build: {shorten(facts['error'], 200)}")
+            probe = convert(facts, Probe)
+        except (ValueError, ValidationError) as error:
+            raise Unusable(f"{subject} gives no versions that can be read") from error
+        wanted, library = self.plan.builder, self.plan.context.matrix.tensorrt_library(probe.tensorrt) or probe.tensorrt
+        if not is_same_build(probe.trtllm, wanted.trtllm or ""):
+            raise Unusable(f"{subject} has TensorRT-LLM {probe.trtllm}, not {wanted.trtllm}")
+        # A package that leaves out TensorRT's build number is judged by the plans afterwards.
+        if wanted.tensorrt and not f"{wanted.tensorrt}.".startswith(f"{library}."):
+            raise Unusable(f"{subject} has TensorRT {library}, not {wanted.tensorrt}")
+        sm = self.plan.context.sm
+        if self.plan.context.request.runs_here and (probe.sm is None or sm not in (None, probe.sm)):
+            raise Unusable(f"{subject} sees {f'a GPU of SM {sm_text(probe.sm)}' if probe.sm else 'no GPU'}")
+        self.probe = probe
+
+
+def is_same_build(found: str, wanted: str) -> bool:
+    """A build from the tag v0.17.0 calls itself 0.17.0.post1."""
+    return relation(found, wanted) == "same" or found.startswith(f"{wanted}.post")

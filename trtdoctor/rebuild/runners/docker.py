@@ -1,0 +1,114 @@
+"""Docker or Podman, with an image that has the target's versions. Every path is the same inside as outside."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable
+
+from trtdoctor.rebuild.builders import EXAMPLE_ROOTS, expected_examples
+from trtdoctor.rebuild.planner import Plan
+from trtdoctor.rebuild.processes import Command, query, run_step
+from trtdoctor.rebuild.results import Step
+from trtdoctor.rebuild.runners.base import Runner, Unusable
+from trtdoctor.rebuild.steps import PYTHON, scripts_in
+from trtdoctor.repair.files import Progress, is_within
+from trtdoctor.wording import shorten
+
+# Passed by name, so that no value shows in a command line. Calibration downloads its data set.
+PASSED_ON = (
+    *("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "CUDA_VISIBLE_DEVICES", "PYTHONUNBUFFERED"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+)
+_ANSWER_SECONDS = 30
+
+
+def bind(path: str, read_only: bool) -> list[str]:
+    """--mount is a line of CSV, and unlike -v takes any character."""
+    fields = ["type=bind", f"source={path}", f"target={path}", *["readonly"] * read_only]
+    return [
+        "--mount",
+        ",".join('"' + field.replace('"', '""') + '"' if set(field) & set(',"\n') else field for field in fields),
+    ]
+
+
+def with_link_targets(paths: Iterable[str]) -> list[str]:
+    """A snapshot in the Hub's cache only links to its files, so the folders that links lead to are needed too."""
+    found = []
+    for path in paths:
+        found.append(path)
+        for name in os.listdir(path) if os.path.isdir(path) else ():
+            if os.path.islink(link := os.path.join(path, name)) and os.path.isfile(link):
+                next_hop = os.path.normpath(os.path.join(path, os.readlink(link)))
+                found += [os.path.dirname(hop) for hop in (next_hop, os.path.realpath(link)) if os.path.exists(hop)]
+    unique = sorted(set(found))
+    return [path for path in unique if not any(path.startswith(other + os.sep) for other in unique)]
+
+
+def gpu_flags(is_podman: bool) -> list[str]:
+    return ["--device", "nvidia.com/gpu=all", "--security-opt", "label=disable"] if is_podman else ["--gpus", "all"]
+
+
+class DockerRunner(Runner):
+    name = "docker"
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.program, self.is_podman, self.is_rootless = "docker", False, False
+
+    def find_script(self, paths: tuple[str, ...]) -> str | None:
+        if self.probe:
+            return super().find_script(paths)
+        return scripts_in(expected_examples(self.plan.builder.image, self.plan.settings.line))(paths)
+
+    def examine_plan(self) -> None:
+        if self.plan.builder.image is None:
+            raise Unusable(f"the matrix knows no image with TensorRT-LLM {self.plan.builder.trtllm} and its TensorRT")
+        super().examine_plan()
+
+    def examine_machine(self) -> str:
+        reasons = []
+        for program in ("podman",) if self.plan.context.request.runner == "podman" else ("docker", "podman"):
+            if not shutil.which(program):
+                reasons.append(f"{program} is not installed")
+                continue
+            if not self.plan.context.request.runs_here:  # a dry run asks no daemon
+                return f"{program} is installed, and {self.plan.builder.image} has the target's versions"
+            works, lines = query(Command([program, "info"]), seconds=_ANSWER_SECONDS)
+            if works:
+                # podman-docker installs Podman under Docker's name.
+                self.program, self.is_podman = (
+                    program,
+                    program == "podman" or any("buildahVersion" in line for line in lines),
+                )
+                self.is_rootless = any(line.strip() in ("rootless", "rootless: true") for line in lines)
+                return f"{program} runs here, and {self.plan.builder.image} has the target's versions"
+            reasons.append(f"{program} does not work ({shorten(lines[-1], 120) if lines else 'no reason given'})")
+        raise Unusable(" and ".join(reasons))
+
+    def prepare(self, progress: Progress) -> None:
+        image, workspace = str(self.plan.builder.image), self.plan.context.workspace
+        if not query(Command([self.program, "image", "inspect", image]), seconds=_ANSWER_SECONDS)[0]:
+            run_step("pull", Command([self.program, "pull", image]), workspace, progress)
+        probe = Step("probe", (PYTHON, workspace.path("probe_builder.py"), *EXAMPLE_ROOTS))
+        self.verify(self._run(probe, inputs=()), image)
+
+    def command(self, step: Step) -> Command:
+        root = self.plan.context.workspace.root
+        return self._run(step, [one.path for one in self.plan.inputs if not is_within(one.path, root)])
+
+    def _run(self, step: Step, inputs: Iterable[str]) -> Command:
+        workspace, name = self.plan.context.workspace, f"trtdoctor-{step.name}-{uuid.uuid4().hex[:12]}"
+        argv = [self.program, "run", "--rm", "--init", "--name", name, "--ipc", "host", *gpu_flags(self.is_podman)]
+        # Without root, the container's root already is the user.
+        argv += [] if self.is_rootless else ["--user", f"{os.getuid()}:{os.getgid()}"]
+        argv += [word for path in with_link_targets(inputs) for word in bind(path, read_only=True)]
+        argv += [*bind(workspace.root, read_only=False), "--workdir", workspace.root]
+        # The image has no account for this user, and torch asks for a name and a home.
+        variables = [
+            f"HOME={workspace.path('home')}",
+            "USER=trtdoctor",
+            *(f"{key}={value}" for key, value in step.env.items()),
+        ]
+        variables += [variable for variable in PASSED_ON if variable in os.environ or variable == "PYTHONUNBUFFERED"]
+        argv += [word for variable in variables for word in ("--env", variable)]
+        return Command([*argv, str(self.plan.builder.image), *step.argv], cleanup=[self.program, "rm", "--force", name])

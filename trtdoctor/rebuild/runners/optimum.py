@@ -1,0 +1,111 @@
+"""`optimum-cli export trtllm`, which converts and builds in one step and has few options."""
+
+import glob
+import os
+import shutil
+
+from trtdoctor.matrix.versions import parse
+from trtdoctor.rebuild.processes import Command
+from trtdoctor.rebuild.quantization import quantization_of
+from trtdoctor.rebuild.results import Step
+from trtdoctor.rebuild.runners.base import Unusable, is_same_build
+from trtdoctor.rebuild.runners.local import LocalRunner
+from trtdoctor.rebuild.settings import CONVERSION, is_on, value_text
+from trtdoctor.rebuild.tables import Value, build_options
+from trtdoctor.rebuild.weights import model_files
+from trtdoctor.rebuild.workspace import remove
+from trtdoctor.repair.refusal import Refused, bad_input
+from trtdoctor.wording import listing
+
+# From export/config.py, export/cli.py and models/auto.py of optimum-nvidia 0.1.0b9. Earlier ones ignore the lengths.
+_FIRST_USABLE = "0.1.0b9"
+_MODEL_TYPES = ("llama", "mistral", "mixtral", "gemma")
+_FLAGS = {
+    "max_batch_size": "--max-batch-size",
+    "max_input_len": "--max-input-length",
+    "max_seq_len": "--max-output-length",
+    "max_num_tokens": "--max-new-tokens",
+    "tp_size": "--tp",
+    "pp_size": "--pp",
+}
+_FIXED: dict[str, Value] = {
+    "gemm_plugin": "auto",
+    "tokens_per_block": 32,
+    "use_paged_context_fmha": True,
+    "multiple_profiles": True,
+    "kv_cache_type": "paged",
+}
+_CANNOT_LOSE = ("lora_plugin", "max_draft_len", "max_prompt_embedding_table_size", "gather_context_logits")
+
+
+class OptimumRunner(LocalRunner):
+    name = "optimum"
+
+    def examine_plan(self) -> None:
+        plan, settings = self.plan, self.plan.settings
+        first = parse(_FIRST_USABLE)
+        releases = [one for one in plan.context.matrix.releases.values() if one.runtime == "optimum-nvidia"]
+        pins = [one.trtllm for one in releases if one.trtllm and first and (parse(one.version) or first) >= first]
+        if not any(is_same_build(pin, plan.builder.trtllm or "") for pin in pins):
+            raise Unusable(f"optimum-nvidia pins TensorRT-LLM {listing(pins, 'or')}, not {plan.builder.trtllm}")
+        if plan.model is None or not plan.routes or plan.model.config.get("model_type") not in _MODEL_TYPES:
+            raise Unusable(f"it exports only Hugging Face weights of {listing(_MODEL_TYPES, 'or')}")
+        quantization = quantization_of(settings)
+        lacking = ["quantization"] * bool(quantization.weights or quantization.kv_cache)
+        lacking += [f"dtype {settings.get('dtype')}"] * (settings.get("dtype") != plan.model.config.get("torch_dtype"))
+        lacking += [
+            name for name in ("max_beam_width", "cp_size", "moe_ep_size", "auto_parallel") if settings.number(name) > 1
+        ]
+        lacking += [name for name in self._unsettable() if name in settings.chosen or name in _CANNOT_LOSE]
+        if lacking:
+            raise Unusable(f"it has no option for {listing(list(dict.fromkeys(lacking)))}")
+
+    def _unsettable(self) -> dict[str, Value]:
+        """Each setting that the export will have at another value, with that value."""
+        settings, options, differing = self.plan.settings, build_options().options, {}
+        for name in (
+            {**settings.values, **_FIXED}.keys() - _FLAGS.keys() - {"dtype", "quant_algo", "kv_cache_quant_algo"}
+        ):
+            form = CONVERSION.get(name) or options[name].nearest(settings.line)
+            fixed, value = _FIXED.get(name, form.value_if_omitted), settings.get(name)
+            if value != fixed and (is_on(value) or is_on(fixed)) and (fixed, value) != ("auto", settings.get("dtype")):
+                differing[name] = fixed
+        return dict(sorted(differing.items()))
+
+    def examine_environment(self) -> None:
+        if not self.program("optimum-cli"):
+            raise Unusable(f"{self.python} has no optimum-cli")
+
+    def steps(self) -> list[Step]:
+        settings, workspace = self.plan.settings, self.plan.context.workspace
+        for name, value in self._unsettable().items():
+            settings.change(name, value, "optimum-cli has no option for it.")
+        flags = [
+            word
+            for name, flag in _FLAGS.items()
+            if settings.get(name)
+            for word in (flag, value_text(settings.get(name)))
+        ]
+        model, destination = workspace.path("optimum", "model"), workspace.path("optimum", "export")
+        return [Step("build", ("optimum-cli", "export", "trtllm", model, *flags, "--destination", destination))]
+
+    def command(self, step: Step) -> Command:
+        """The export writes into the model's folder, so it is given a folder of links in its place."""
+        assert self.plan.model is not None and self.plan.model_dir is not None
+        workspace = self.plan.context.workspace
+        remove(workspace.path("optimum"))
+        os.makedirs(stand_in := workspace.path("optimum", "model"))
+        for name in model_files(self.plan.model):
+            os.symlink(os.path.join(self.plan.model_dir, name), os.path.join(stand_in, name))
+        return super().command(step)
+
+    def collect(self) -> None:
+        """The export is a folder of links, below one that is named after the GPU."""
+        workspace = self.plan.context.workspace
+        folders = glob.glob(os.path.join(glob.escape(workspace.path("optimum", "export")), "*", "engines"))
+        if len(folders) != 1:
+            raise Refused(bad_input("optimum-cli ended without an export.", f"Its log is in {workspace.logs}"))
+        os.makedirs(workspace.engine)
+        for name in os.listdir(folders[0]):
+            if os.path.isfile(real := os.path.realpath(os.path.join(folders[0], name))):
+                shutil.move(real, os.path.join(workspace.engine, name))

@@ -1,0 +1,99 @@
+"""The hidden folder beside the output in which a rebuild works. The output appears in one rename, or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from trtdoctor.repair.files import existing_parent, is_within
+from trtdoctor.repair.refusal import Refused, bad_input, os_reason
+from trtdoctor.repair.writing import in_hub_cache
+from trtdoctor.results import Finding
+
+INSIDE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "inside")
+
+
+def remove(path: str) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+
+
+class Workspace:
+    def __init__(self, output: str) -> None:
+        self.output = output
+        parent, name = os.path.split(output)
+        self.root = os.path.join(parent, f".{name}.trtdoctor")
+        self.checkpoint, self.engine, self.logs = self.path("checkpoint"), self.path("engine"), self.path("logs")
+        self.lock: int | None = None
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.root, *parts)
+
+    def obstacles(self, source: str | None, runs_here: bool) -> Iterator[Finding]:
+        output, parent = self.output, existing_parent(self.output)
+        if os.path.lexists(output):
+            yield bad_input(f"The output {output} exists.", "Give --output a new folder.", where=output)
+        elif source and is_within(output, source):
+            message = f"The output lies inside {source}, which a rebuild leaves untouched."
+            yield bad_input(message, "Give --output a folder beside it.", where=output)
+        elif in_hub_cache(output):
+            yield bad_input(
+                "The output lies in a Hugging Face cache.", "Give --output a folder elsewhere.", where=output
+            )
+        elif runs_here and not (os.path.isdir(parent) and os.access(parent, os.W_OK | os.X_OK)):
+            yield bad_input(f"{parent} is no folder that can be written.", "Give --output another place.", where=output)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel frees the lock of a killed rebuild, once the guards of its steps have cleaned up."""
+        try:
+            os.makedirs(self.root, exist_ok=True)
+            with open(self.path("lock"), "a") as lock:
+                if not try_lock(lock.fileno()):
+                    message = f"Another rebuild is writing to {self.output}."
+                    raise Refused(bad_input(message, "Wait for it, or give another --output.", where=self.output))
+                if os.path.lexists(self.output):
+                    remove(self.root)
+                    raise Refused(*self.obstacles(None, runs_here=True))
+                self.lock = lock.fileno()
+                remove(self.engine)
+                try:
+                    yield
+                finally:
+                    self.lock = None
+                    remove(self.root if os.path.lexists(self.output) else self.engine)
+        except OSError as error:
+            message = f"{error.filename or self.root} cannot be written: {os_reason(error)}."
+            raise Refused(bad_input(message, "Make room or allow it, and run the same command again.")) from error
+
+    def install_programs(self) -> None:
+        os.makedirs(self.logs, exist_ok=True)
+        os.makedirs(self.path("home"), exist_ok=True)
+        for name in ("make_checkpoint.py", "probe_builder.py"):
+            shutil.copyfile(os.path.join(INSIDE, name), self.path(name))
+
+    def publish(self) -> None:
+        if os.path.lexists(self.output):
+            raise Refused(*self.obstacles(None, runs_here=True))
+        if os.path.isdir(self.logs):
+            remove(os.path.join(self.engine, "logs"))
+            os.rename(self.logs, os.path.join(self.engine, "logs"))
+        os.rename(self.engine, self.output)
+
+    def set_aside(self) -> str:
+        """Keeps a finished build that did not pass, for a look at it."""
+        remove(rejected := self.path("rejected"))
+        with suppress(FileNotFoundError):
+            os.rename(self.engine, rejected)
+        return rejected
+
+
+def try_lock(descriptor: int, wait: bool = False) -> bool:
+    try:
+        import fcntl
+    except ImportError as error:
+        raise Refused(bad_input("A rebuild runs on Linux.", "Run it under WSL, or use --emit.")) from error
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,95 @@
+"""The reports of `rebuild` and `translate`."""
+
+from collections.abc import Mapping, Sequence
+
+from trtdoctor.rebuild.results import Change, RebuildReport, TranslateReport
+from trtdoctor.rebuild.settings import value_text
+from trtdoctor.repair.record import Builder
+from trtdoctor.report.fix_text import add_file_changes, add_tokenizer
+from trtdoctor.report.page import Page
+from trtdoctor.wording import listing, shell_word
+
+_HEADLINES = {
+    "planned": ("PLANNED", "bold cyan", "nothing was run or written"),
+    "built": ("BUILT", "bold green", "it passes check"),
+    "repaired": ("REPAIRED", "bold green", "it passes check"),
+}
+
+
+def rebuild_page(report: RebuildReport, width: int | None = None) -> Page:
+    page = Page(width)
+    word, style, meaning = _HEADLINES[report.status]
+    page.line((word, style), "  ", meaning)
+    page.paragraph(f"{report.output} for {report.target}", style="bold")
+    if report.steps:
+        page.gap()
+        _add_builder(page, report.builder)
+    if report.runner:
+        page.paragraph(f"{report.runner.name}: {report.runner.reason}", label=("Runner   ", "bold"))
+    for step in report.steps if report.status == "planned" and report.emitted is None else ():
+        page.gap()
+        page.line((step.name, "bold"))
+        _add_command(page, step.argv, step.env, "  ")
+    _add_changes(page, report.changes, "Every setting is carried over as it is." if report.steps else "")
+    written = [change for change in report.repairs if change.action != "copy"]
+    add_file_changes(page, written)
+    if copied := [change.file.removeprefix(report.output + "/") for change in report.repairs if change not in written]:
+        page.gap()
+        page.paragraph(listing(copied), label=("Copies   ", "bold"))
+    for note in report.notes:
+        page.gap()
+        page.paragraph(note, label=("Note     ", "bold"))
+    for finding in report.findings:
+        page.finding(finding)
+    add_tokenizer(page, report.tokenizer if report.status != "planned" else None)
+    return page
+
+
+def translate_page(report: TranslateReport, width: int | None = None) -> Page:
+    page = Page(width)
+    _add_command(page, report.argv, report.env, "")
+    page.gap()
+    _add_builder(page, report.builder)
+    _add_changes(page, report.changes, "The command needs no change.")
+    for finding in report.findings:
+        page.finding(finding)
+    if report.undecided:
+        page.gap()
+        page.paragraph(report.undecided, label=("Could not be decided  ", "bold yellow"))
+    return page
+
+
+def _add_builder(page: Page, builder: Builder) -> None:
+    versions = f"TensorRT-LLM {builder.trtllm}, TensorRT {builder.tensorrt or 'unknown'}"
+    page.paragraph(versions, label=("Builder  ", "bold"))
+    page.paragraph(builder.image or "none is known", label=("Image    ", "bold"))
+
+
+def _add_command(page: Page, argv: Sequence[str], env: Mapping[str, str], indent: str) -> None:
+    """Each option on a line of its own, and still one command when it is pasted."""
+    lines = [" ".join(f"{name}={shell_word(value)}" for name, value in env.items())]
+    for word in argv:
+        if word.startswith("--"):
+            lines.append(f"  {shell_word(word)}")
+        else:
+            lines[-1] += " " * bool(lines[-1]) + shell_word(word)
+    for number, line in enumerate(lines, 1):
+        page.line(indent, (line + " \\" * (number < len(lines)), "cyan"))
+
+
+def _add_changes(page: Page, changes: Sequence[Change], if_none: str) -> None:
+    page.gap()
+    if not changes:
+        page.paragraph(if_none)
+        return
+    page.line(("Changes", "bold"))
+    for change in changes:
+        old, new = value_text(change.old), value_text(change.new)
+        summaries = {
+            "dropped": f"dropped (was {old})",
+            "runtime": f"moved to run time (was {old})",
+            "kept": f"{new}, as before",
+            "renamed": old if change.new is None else new,
+        }
+        page.paragraph(f"{change.setting}: {summaries.get(change.action, f'{old} -> {new}')}", indent=2)
+        page.paragraph(change.reason, indent=4, style="dim")
