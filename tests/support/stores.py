@@ -26,6 +26,9 @@ def cloud_environment(url, home):
     kept = {name: value for name, value in kept.items() if not name.lower().endswith("_proxy")}
     account = {"gcs_base_url": url, "disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
     return kept | {
+        # A client that falls back on its cloud's own address gets no further than this.
+        "https_proxy": f"http://{_NOWHERE}",
+        "no_proxy": "127.0.0.1",
         "AWS_ACCESS_KEY_ID": KEY_ID,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "AWS_ENDPOINT_URL": url,

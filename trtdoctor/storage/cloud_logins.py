@@ -79,6 +79,11 @@ def s3(address: Address, secrets: Secrets) -> dict[str, Any]:
 def gcs(address: Address, secrets: Secrets) -> dict[str, Any]:
     if emulator := _first("STORAGE_EMULATOR_HOST"):
         return {"base_url": emulator if "://" in emulator else f"http://{emulator}", "skip_signature": True}
+    # Passed on by name, because an obstore that lacks the option would ignore the variable and ask Google.
+    return _given(base_url=_first("GOOGLE_BASE_URL")) | _google_login()
+
+
+def _google_login() -> dict[str, Any]:
     if _is_on("GOOGLE_SKIP_SIGNATURE"):
         return {"skip_signature": True}
     if _first("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY", "GOOGLE_BEARER_TOKEN"):

@@ -27,6 +27,7 @@ class RemoteBackend:
         self._sources: dict[tuple[str, Secrets], Source] = {}
         self._answers: dict[tuple[str, str, Secrets], object] = {}
         self._silences: dict[str, int] = {}
+        self._unlisted_tops: tuple[str, ...] = ()
 
     def public(self, url: str) -> str:
         public, secrets = split_secrets(url)
@@ -36,6 +37,13 @@ class RemoteBackend:
             if posixpath.basename(address.key) == "config.json":  # which stands for its folder
                 self._secrets.setdefault(address.parent.url, secrets)
         return public
+
+    def take_for_a_folder(self, url: str) -> bool:
+        """For a URL that seems missing. A web server without an index says that of its folders too."""
+        address = parse_url(url)
+        if address.kind == "web":
+            self._unlisted_tops += (address.url + "/",)
+        return address.kind == "web"
 
     def canonical(self, path: str) -> str:
         return parse_url(self.public(path)).url
@@ -49,6 +57,8 @@ class RemoteBackend:
         try:
             size = self._size_or_folder(address)
         except NotThere as error:
+            if f"{address.url}/".startswith(self._unlisted_tops) and not _FILE_NAME.fullmatch(address.key):
+                return Entry(path, "unreadable", address.url, reason="the server has no index that shows this folder")
             return Entry(path, "missing", address.url, reason=str(error) or None)
         except StorageError as error:
             return Entry(path, "unreadable", address.url, reason=str(error))

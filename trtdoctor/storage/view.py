@@ -75,9 +75,14 @@ class Storage:
         self._backend = backend or RoutingBackend()
         self.mounts = tuple(Mount(mount.inside, self.public(mount.outside)) for mount in mounts)
         for mount in self.mounts:
-            if self._backend.stat(mount.outside).kind in ("missing", "dangling"):
+            if self._backend.stat(mount.outside).kind in ("missing", "dangling") and not self._may_be_unlisted(mount):
                 raise UsageError(f"--mount {mount.inside}={mount.outside}: {mount.outside} does not exist.")
         self._table = MountTable(self.mounts, self._backend)
+
+    def _may_be_unlisted(self, mount: Mount) -> bool:
+        if is_remote(mount.outside) and isinstance(self._backend, RoutingBackend):
+            return self._backend.remote.take_for_a_folder(mount.outside)
+        return False
 
     @property
     def backend(self) -> Backend:

@@ -4,12 +4,11 @@ import netrc
 import os
 import posixpath
 import re
+from base64 import b64encode
 from collections import Counter
 from contextlib import suppress
 from html import unescape
 from urllib.parse import quote, unquote, urljoin, urlsplit
-
-import urllib3
 
 from trtdoctor.storage.backend import StorageError
 from trtdoctor.storage.http import Client, Reply, bytes_of, range_of
@@ -37,7 +36,7 @@ class WebServer:
         self._client = Client(timeout)
         login = unquote(secrets.login) or _netrc_login(root)
         login += ":" if login and ":" not in login else ""
-        self._headers = urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8") if login else {}
+        self._headers = {"Authorization": f"Basic {b64encode(os.fsencode(login)).decode()}"} if login else {}
         self._starts: dict[str, tuple[bytes | None, int]] = {}
 
     def _url(self, key: str) -> str:
