@@ -52,10 +52,10 @@ def _deserialized(case: Case, run: Run, seconds: float) -> Attempt:
         reason = missing.text or "neither tensorrt nor its lean runtime is installed beside trtdoctor"
         return Attempt(Load(outcome="not-tried", detail=shorten(reason, 300)))
     loaded, plans = len(run.all("loaded")), case.engine.plans
-    name = runtime and f"{runtime.text.removesuffix('_bindings')} {runtime.version}"
+    name = f"{runtime.text.removesuffix('_bindings')} {runtime.version}" if runtime else None
     name = f"{name} with tensorrt_llm {plugins.version}" if plugins else name
     load = Load(outcome="inconclusive", detail="", runtime=name, plans_loaded=loaded)
-    differences = "; ".join(_differences(case, runtime and runtime.version, plugins and plugins.version))
+    differences = "; ".join(_differences(case, *(one.version if one else None for one in (runtime, plugins))))
     if loaded == len(plans):
         took = f"{name} took {counted(loaded, 'plan')}"
         if differences:

@@ -68,7 +68,8 @@ def first_causes(causes: list[Cause]) -> list[Cause]:
     """In the log's order. For each rule, an error that gives details wins over one that does not."""
     by_rule: dict[str, Cause] = {}
     for cause in sorted(causes, key=lambda cause: (not cause.is_error, cause.hit.signature.vague)):
-        earlier = {other.rule for other in causes if other.is_error and other.hit.position < cause.hit.position}
+        errors = (other for other in causes if other.is_error and other.rule != cause.rule)
+        earlier = {other.rule for other in errors if other.hit.position <= cause.hit.position}
         if cause.rule and not earlier.intersection(cause.hit.signature.follows):
             by_rule.setdefault(cause.rule, cause)
     return sorted(by_rule.values(), key=lambda cause: (not cause.is_error, cause.hit.position))
@@ -124,7 +125,7 @@ def _remedy(cause: Cause, knowledge: Knowledge, path: str | None) -> str:
         layout="engine",
         config=read_config({"version": values.get("builder"), "build_config": {}}),
     )
-    case = Case(engine, Deployment(target=target, runtime=target and runtime_of(target)), knowledge.matrix)
+    case = Case(engine, Deployment(target=target, runtime=runtime_of(target) if target else None), knowledge.matrix)
     if meaning.then == "fix":
         return f"{advice}\n{remedies.fix(case, 'To write the file', needs_model=True)}"
     settings = filter(None, (fill(setting, values) for setting in meaning.settings))

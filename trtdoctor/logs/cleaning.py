@@ -21,7 +21,7 @@ _PREFIX = re.compile(
     ){1,4}""",
     re.VERBOSE,
 )
-_SHORTEST_PREFIXED_LINE = 6
+_SAMPLE = 1024
 _JSON_LINE = re.compile(rb'\n\{ ?"[^\n]*')
 _MESSAGE_KEYS = frozenset(
     {"log", "message", "msg", "textpayload", "text", "line", "body", "content", "event", "@message", "_raw"}
@@ -68,7 +68,9 @@ def _without_colour(text: bytes) -> bytes:
 
 
 def _without_prefixes(text: bytes) -> bytes:
-    return _PREFIX.sub(b"\n", text) if text.count(b"\n") * _SHORTEST_PREFIXED_LINE < len(text) else text
+    """A collector prefixes every line, so a few samples of a long text tell whether there is one."""
+    samples = range(0, len(text), _SAMPLE if len(text) < 64 * _SAMPLE else len(text) // 16)
+    return _PREFIX.sub(b"\n", text) if any(_PREFIX.search(text, at, at + _SAMPLE) for at in samples) else text
 
 
 def _json_message(match: re.Match[bytes]) -> bytes:

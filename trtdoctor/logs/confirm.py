@@ -73,7 +73,7 @@ def _deployment(knowledge: Knowledge, repeated_flags: tuple[str, ...]) -> Deploy
             gpu = Gpu(name=f"SM {major}.{minor}", given=f"sm{major}{minor}", sm=int(major) * 10 + int(minor))
     return Deployment(
         target=target,
-        runtime=target and runtime_of(target),
+        runtime=runtime_of(target) if target else None,
         gpu=gpu,
         gpu_count=int(values["gpu_count"]) if "gpu_count" in values else None,
         repeated_flags=repeated_flags,

@@ -14,6 +14,7 @@ from trtdoctor.wording import sm_text
 
 _TEXTS = ("server", "container", "builder", "engine_tensorrt", "engine_sm", "runtime", "runtime_tensorrt")
 _TEXTS_OF_THE_HOST = ("gpu", "gpu_sm", "driver")
+_NEAR_LINES = 5
 _NUMBERS = ("engine_mib", "world_size", "gpu_count", "ranks")
 _LIMITS = (
     *("max_batch_size", "max_beam_width", "max_input_len", "max_seq_len", "max_num_tokens"),
@@ -59,7 +60,7 @@ class Knowledge:
             self._infer("runtime", target.trtllm)
             self._infer("runtime_tensorrt", target.tensorrt)
         built = self.matrix.release("trtllm", values.get("builder"))
-        usual, printed = built and built.tensorrt, ".".join(map(str, scan.plan_version))
+        usual, printed = built.tensorrt if built else None, ".".join(map(str, scan.plan_version))
         if len(scan.plan_version) == 4 or (printed and not (usual or "").startswith(f"{printed}.")):
             values.setdefault("engine_tensorrt", printed)
         elif not (usual == values.get("runtime_tensorrt") and "versions_differ" in values):
@@ -102,6 +103,7 @@ def _stated(scan: Scan, causes: list[Hit]) -> dict[str, str]:
     """A log may hold a build and then a start, so the value last stated before the first cause counts."""
     known = (*_TEXTS, *_TEXTS_OF_THE_HOST, *_NUMBERS, *_LIMITS, "tp", "pp", "cp", "engine_tag", "runtime_tag")
     errors = [hit for hit in causes if hit.signature.severity == "error"]
+    errors = [hit for hit in errors if hit.signature.rule] or errors
     crash = errors[0].position if errors else math.inf
     values: dict[str, str] = {}
     hits = scan.hits(signatures().fact)
@@ -110,6 +112,10 @@ def _stated(scan: Scan, causes: list[Hit]) -> dict[str, str]:
         own = [hit for hit in hits if hit.signature is signature]
         for hit in [*reversed([hit for hit in own if hit.position <= crash]), *own]:
             values = signature.sets | hit.values | values
+    last_line = errors[0].line.line + _NEAR_LINES if errors else math.inf
+    phases = [hit for hit in hits if "building" in hit.signature.sets and hit.line.line <= last_line]
+    before = [hit for hit in phases if hit.position <= crash]
+    values["building"] = (before[-1:] or phases)[0].signature.sets["building"] if phases else ""
     for hit in reversed(causes):
         values |= hit.signature.sets | {name: value for name, value in hit.values.items() if name in known}
     if "sm_major" in values:

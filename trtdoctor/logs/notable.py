@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from trtdoctor.logs.results import Line
-from trtdoctor.logs.window import Window
+from trtdoctor.logs.window import Window, shown
 
 _WORDS = (
     *(b"rror", b"ERROR", b"ailed", b"FAIL", b"xception", b"atal", b"FATAL", b"[E]", b"panic", b"Abort", b"fault ("),
@@ -20,15 +20,15 @@ _RANKS = (
     (re.compile(r"ERROR|FATAL|\[E\]|\[error\]|^[EF]\d{4} |ion fault|Killed|Abort"), 1),
     (re.compile(r""), 2),
 )
-_KEPT = 8
+_KEPT, _SHOWN = 8, 200
 # Past this many, only a few lines at each end of a window are looked at.
-_BUDGET, _SAMPLE = 20_000, 4
+_BUDGET, _SAMPLE = 5_000, 4
 
 
 class NotableLines:
     def __init__(self, noise: Iterable[str]) -> None:
         self._noise = tuple(noise)
-        self._words = BytesAhoCorasick(_WORDS)
+        self._words = BytesAhoCorasick(_WORDS, implementation=Implementation.DFA)
         self._ranked: list[dict[str, Line]] = [{} for _ in range(4)]
         self._budget = _BUDGET
         self._last: Window | None = None
@@ -39,11 +39,15 @@ class NotableLines:
         if len(matches) > max(self._budget, 2 * _SAMPLE):
             matches = matches[: max(self._budget, _SAMPLE)] + matches[-_SAMPLE:]
         self._budget -= len(matches)
-        for _, at, _ in matches:
-            self._consider(window, start + at)
+        number, counted_to, shown_to = window.number(start), start, -1
+        for at in (start + match[1] for match in matches):
+            lines = window.text.count(b"\n", counted_to, at)
+            number, counted_to = number + lines, at
+            if lines or at > shown_to:
+                self._consider(number, window.excerpt(at, at))
+                shown_to = at + _SHOWN
 
-    def _consider(self, window: Window, at: int) -> None:
-        text = window.excerpt(at, at)
+    def _consider(self, number: int, text: str) -> None:
         rank = next(rank for pattern, rank in _RANKS if pattern.search(text))
         if rank is None or any(noise in text for noise in self._noise):
             return
@@ -51,13 +55,13 @@ class NotableLines:
         if shape not in kept:
             if len(kept) == _KEPT:
                 kept.popitem()  # the last place always goes to the latest line
-            kept[shape] = Line(window.number(at), text)
+            kept[shape] = Line(number, text)
 
     def best(self) -> list[Line]:
         lines = {line.line: line for kept in reversed(self._ranked) for line in kept.values()}
         order = [line.line for kept in self._ranked for line in kept.values()]
         chosen = list(dict.fromkeys(order))[:_KEPT]
-        return [lines[number] for number in sorted(chosen)] or self._ending()
+        return [shown(number, lines[number].text) for number in sorted(chosen)] or self._ending()
 
     def _ending(self) -> list[Line]:
         if self._last is None:

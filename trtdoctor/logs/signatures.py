@@ -15,7 +15,7 @@ _VALUES = {
     "": rb".{1,300}?",
     "number": rb"\d{1,20}",
     "version": rb"\d{1,4}(?:\.\d{1,4}){1,3}(?:rc\d{1,3})?(?:\.post\d{1,3})?(?:\.dev\d{1,12})?",
-    "word": rb"[^'\"(),;]{1,300}",
+    "word": rb"[^'\"(),;*`]{1,300}",
     "rest": rb".{1,200}",
 }
 
@@ -72,7 +72,8 @@ class Text:
         first = re.escape(self.literals[0])
         parts = [first] + [rb"(?<!%s%s)" % (_escaped(text), first) for text in self.signature.not_after]
         for (name, kind), literal in zip(_FIELD.findall(self.template), self.literals[1:], strict=True):
-            parts.append(rb"(?P<%s>%s)" % (name.encode(), _VALUES[kind]) if name else rb".{0,300}?")
+            value = _VALUES[kind] + b"?" * (kind == "word" and bool(literal))
+            parts.append(rb"(?P<%s>%s)" % (name.encode(), value) if name else rb".{0,300}?")
             parts.append(re.escape(literal))
         parts += [rb"(?!%s)" % _escaped(text) for text in self.signature.not_before]
         return re.compile(b"".join(parts))

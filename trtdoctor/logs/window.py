@@ -8,11 +8,14 @@ from itertools import accumulate
 from trtdoctor.logs.cleaning import SOFT_BREAK
 from trtdoctor.logs.results import Line
 from trtdoctor.logs.secrets import without_secrets
+from trtdoctor.wording import shorten
 
 # The bar is the border of Triton's status table, which splits messages in mid-word.
 _SPACING = bytes(range(33)) + b"|"
 _LOWER_CASE = bytes(range(256)).lower()
-_BREAK = re.compile(rb"(?: *\|)?\n[ |]*")
+_BREAK = re.compile(rb"(?: \|)?\n(?:\| +\| +\| )?")
+_LINE_END = re.compile(rb"[\n\x1e]")
+_FULL_CELL = re.compile(rb"(?:[^ ].|.[^ ]) \|\n\| +\|")
 _BLOCK = 256
 _LEAD, _LONGEST_LINE = 160, 400
 _NARROWEST_TERMINAL = 30
@@ -23,7 +26,11 @@ def flatten(text: bytes) -> bytes:
 
 
 def _readable(text: bytes) -> str:
-    return without_secrets(" ".join(text.decode("utf-8", "replace").split()))
+    return " ".join(text.decode("utf-8", "replace").split())
+
+
+def shown(number: int, text: str) -> Line:
+    return Line(number, shorten(without_secrets(text), _LONGEST_LINE))
 
 
 class Window:
@@ -45,37 +52,46 @@ class Window:
         """A captured value as it was written. A word ends at a space, or with a line that was not wrapped."""
         start, end = self.position(flat_start), self.position(flat_end - 1) + 1
         if one_word:
-            for gap in re.finditer(_BREAK.pattern + rb"|[\x00- ]", self.text[start:end]):
-                if b"\n" not in gap[0] or not (b"|" in gap[0] or self._is_wrapped(start + gap.start())):
-                    end = start + gap.start()
-                    break
-        return _readable(_BREAK.sub(b"", self.text[start:end]))
+            end = min(end, self._end_of_line(start))
+        text = _readable(_BREAK.sub(b"", self.text[start:end]))
+        return without_secrets(text.partition(" ")[0] if one_word else text)
+
+    def rest(self, flat_start: int) -> str:
+        start = self.position(flat_start)
+        return without_secrets(_readable(_BREAK.sub(b"", self.text[start : self._end_of_line(start)]))).rstrip('| ."')
+
+    def _end_of_line(self, start: int) -> int:
+        """Where the line ended before a table or a terminal cut it."""
+        limit = min(start + _LONGEST_LINE, len(self.text))
+        for match in _LINE_END.finditer(self.text, start, limit):
+            if not (_FULL_CELL.match(self.text, max(match.start() - 4, 0)) or self._is_wrapped(match.start())):
+                return match.start()
+        return limit
 
     def _is_wrapped(self, line_end: int) -> bool:
         """A terminal cuts every long line at one width, and no line is longer."""
-        lengths = [len(line) for line in self.text[max(0, line_end - 2000) : line_end + 2000].split(b"\n")]
+        lines = self.text[max(0, line_end - 2000) : line_end + 2000].split(b"\n")
         own = line_end - self.text.rfind(b"\n", 0, line_end) - 1
-        return _NARROWEST_TERMINAL <= own == max(lengths) and lengths.count(own) > 1
+        is_full = (
+            _NARROWEST_TERMINAL <= own == max(map(len, lines)) and self.text[line_end - 1 : line_end + 1] != b"|\n"
+        )
+        # Ranks that repeat one line also give lines of one length.
+        return is_full and len({line.translate(None, b"0123456789") for line in lines if len(line) == own}) > 1
 
     def number(self, position: int) -> int:
         return self._first_line + self.text.count(b"\n", 0, position)
 
-    def rest_of_line(self, start: int) -> bytes:
-        return re.split(rb"[\n\x1e]", self.text[start : start + _LONGEST_LINE], maxsplit=1)[0]
-
-    def rest(self, flat_start: int) -> str:
-        return _readable(self.rest_of_line(self.position(flat_start))).rstrip('| ."')
-
     def excerpt(self, start: int, end: int) -> str:
-        """The lines that hold this range, joined, and cut to a length that can be read."""
+        """The lines that hold this range, joined, and bounded in length. `shown` makes it fit for a report."""
         floor = max(0, start - _LEAD)
         begin = max(self.text.rfind(b"\n", floor, start), self.text.rfind(SOFT_BREAK, floor, start)) + 1
         is_cut = not begin and floor > 0
         if is_cut:
             # Starting inside a credential would hide what it is from the filter.
             begin = self.text.find(b" ", floor, start) + 1 or start
-        text = _readable(_BREAK.sub(b"", self.text[begin:end]) + self.rest_of_line(end)).strip("| ")
-        return "..." * is_cut + (text if len(text) <= _LONGEST_LINE else text[: _LONGEST_LINE - 3] + "...")
+        rest = _LINE_END.split(self.text[end : end + 2 * _LONGEST_LINE], maxsplit=1)[0]
+        joined = _BREAK.sub(b"", self.text[begin:end]) if end > start else self.text[begin:end]
+        return "..." * is_cut + _readable(joined + rest).strip("| ")
 
     def line(self, start: int, end: int) -> Line:
-        return Line(self.number(start), self.excerpt(start, end))
+        return shown(self.number(start), self.excerpt(start, end))
