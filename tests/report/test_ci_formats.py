@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from tests.support.engines import write, write_engine
 from trtdoctor import CheckReport, CheckResult, Finding, Location
 from trtdoctor.report import markdown
+from trtdoctor.report.as_json import to_json
 from trtdoctor.report.formats import FORMATS, render
 from trtdoctor.wording import printable
 
@@ -114,6 +115,12 @@ def test_nothing_checked_looks_like_no_pass_in_any_format(valid_sarif):
     assert junitparser.JUnitXml.fromstring(render(empty, "junit").encode()).errors == 1
     assert render(empty, "github").startswith("::error ")
     assert "Nothing was checked" in render(empty, "markdown")
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_json_in_parts_is_the_same_json(count):
+    report = CheckReport(verdict="incompatible", results=report_with(HOSTILE[1]).results * count)
+    assert render(report, "json") == to_json(report)
 
 
 def test_junit_has_a_suite_for_each_target(cli):

@@ -113,7 +113,7 @@ def check(
 
 
 def _print(report: CheckReport, output_format: CheckFormat) -> None:
-    if output_format is CheckFormat.json:
+    if output_format is CheckFormat.json and len(report.results) == 1:
         print_json(report)
     elif output_format is CheckFormat.text and len(report.results) == 1:
         from trtdoctor.report.check_text import check_page

@@ -7,7 +7,7 @@ from trtdoctor.results import CheckReport
 
 _RENDERERS = {
     "text": ("store_text", "to_text"),
-    "json": ("as_json", "to_json"),
+    "json": ("store_json", "joined_json"),
     "sarif": ("sarif", "to_sarif"),
     "junit": ("junit", "to_junit"),
     "github": ("github", "to_annotations"),
@@ -26,5 +26,10 @@ def print_report(report: CheckReport, name: str) -> None:
         from trtdoctor.report.store_text import report_page
 
         report_page(report).print()
+    elif name == "json":
+        from trtdoctor.report.store_json import json_parts
+
+        for part in json_parts(report):
+            write(part)
     else:
         write(render(report, name))
