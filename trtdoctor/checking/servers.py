@@ -5,40 +5,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trtdoctor.checking.one import check_case
-from trtdoctor.checking.pointing import Lines, pointed
 from trtdoctor.checking.request import Request
-from trtdoctor.deployment.flags import repeated_flags, with_hardware
-from trtdoctor.deployment.lookup import Lookup, look_for_engine, look_for_tokenizer
-from trtdoctor.deployment.model import Deployment
-from trtdoctor.deployment.runtimes import Runtime, runtime_of
-from trtdoctor.deployment.scheduling import Node, nodes_for, usable_gpus
+from trtdoctor.checking.served_engine import EngineJudge, Outcome
+from trtdoctor.deployment.lookup import Lookup, look_for_engine
+from trtdoctor.deployment.runtimes import runtime_of
 from trtdoctor.deployment.servers import others, tgi, triton, trtllm_serve
 from trtdoctor.deployment.servers.model import Server
-from trtdoctor.deployment.settings import Setting, normal_name, option_name, parse_value, require_known, settings_for
-from trtdoctor.deployment.sources.model import Gpus, Pin
+from trtdoctor.deployment.settings import normal_name, option_name
+from trtdoctor.deployment.sources.model import Pin
 from trtdoctor.deployment.startup.model import Launch
 from trtdoctor.deployment.startup.place import Place
 from trtdoctor.deployment.startup.programs import APP_ENGINE_FLAGS
 from trtdoctor.deployment.startup.targets import Aim, aim_of, aim_of_pin
-from trtdoctor.deployment.words import Word, gap, unresolved, where
+from trtdoctor.deployment.words import Word, gap, where
 from trtdoctor.engine.directory import Engine
-from trtdoctor.engine.tokenizer import Tokenizer, read_tokenizer
 from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.matrix.versions import minor
 from trtdoctor.results import CheckResult, Environment, Finding, Location, Skipped
 from trtdoctor.rules import entrypoint
-from trtdoctor.rules.case import Case, finding
+from trtdoctor.rules.case import finding
 from trtdoctor.rules.catalog import known_rules
 from trtdoctor.rules.engine_path import engine_path
 from trtdoctor.rules.judge import settle
-from trtdoctor.rules.tokenizer import tokenizer_rules
-from trtdoctor.rules.triton_config import against_engine, triton_config
-from trtdoctor.rules.world_size import world_size
+from trtdoctor.rules.triton_config import triton_config
 from trtdoctor.storage.view import Storage
-
-Outcome = Finding | Skipped
 
 
 class PassedOver(Struct, frozen=True):
@@ -70,9 +61,9 @@ class ServerCheck:
         self, request: Request, storage: Storage, matrix: Matrix, target: Target | None, engines: Sequence[Engine]
     ) -> None:
         """`target` and `engines` are from the command line, and override the files."""
-        self._request, self._storage, self._matrix = request, storage, matrix
+        self._request, self._matrix = request, matrix
         self._target, self._engines = target, engines
-        self._tokenizers: dict[str, Tokenizer] = {}
+        self._judge = EngineJudge(request, storage, matrix)
 
     def pins(self, pins: Sequence[Pin]) -> Iterator[CheckResult]:
         for pin in pins:
@@ -80,13 +71,7 @@ class ServerCheck:
             yield from self._without_server(None, aim, [], f"{where(pin.at)} pins a runtime, but names no engine")
 
     def place(self, place: Place, host_gaps: Sequence[Skipped]) -> Iterator[CheckResult | PassedOver]:
-        notes: list[Outcome] = [*host_gaps, *place.gaps]
-        if place.container:
-            is_overridden = self._target is not None and place.image.target != self._target
-            faults = [one for one in place.faults if not (is_overridden and one.word == place.container.image)]
-            notes += entrypoint.start_faults(faults, place.image.target)
-        else:
-            notes += entrypoint.start_faults(place.faults, None)
+        notes: list[Outcome] = [*host_gaps, *place.gaps, *entrypoint.start_faults(place.faults, place.target)]
         for launch in place.launches:
             yield from self._launch(place, launch, notes)
         if not place.launches:
@@ -120,7 +105,7 @@ class ServerCheck:
         yield from self._without_server(place, aim, notes, f"{where(at)}: {reason}")
 
     def _passed_over(self, place: Place, reason: str, at: Location | None = None) -> PassedOver:
-        name = Word(place.container.name).shown if place.container else "the server"
+        name = Word(place.container.name).shown if place.container else "the command"
         at = place.container.at if place.container else at or Location()
         return PassedOver(gap("engine-path", at, f"{name} {reason}", blocking=False))
 
@@ -131,7 +116,7 @@ class ServerCheck:
         if aim.target and aim.target.runtime == "triton" and place and place.unfollowed:
             runtime = runtime_of(replace(aim.target, runtime="trtllm"))
         for engine in self._engines:
-            yield from self._judged(engine, place, None, aim, runtime, {}, notes, None)
+            yield from self._judge.results(engine, place, None, aim, runtime, {}, notes, None)
         if not self._engines:
             name = Word(place.container.name).shown if place and place.container else where(aim.origin)
             outcomes = [*notes, *aim.outcomes(), Skipped("engine-path", reason, blocking=True)]
@@ -189,7 +174,7 @@ class ServerCheck:
         if _loads_no_engine(server, lookup, bool(self._engines)):
             yield self._passed_over(place, "serves no engine", server.launch.program.at)
             return
-        runtime, settings, outcomes = self._settings(place, server, aim)
+        runtime, settings, outcomes = self._judge.settings(place, server, aim)
         outcomes = [*notes, *server.gaps, *outcomes]
         if not aim.is_other_runtime and runtime and not aim.target.no_engines:
             if server.launch.kind == "tgi":
@@ -205,12 +190,12 @@ class ServerCheck:
                 outcomes += entrypoint.trtllm_serve_command(server, aim.target)
             elif server.launch.kind == "nim" and lookup and lookup.engine:
                 outcomes += entrypoint.nim_environment(server, aim.target)
-        if lookup and not (self._engines and lookup.state in ("hidden", "unresolved")):
-            # PATH stands for the engine, but a path that is plainly wrong still stops the server.
+        # PATH stands for an engine that is not there yet, but a path that is plainly wrong still stops the server.
+        if lookup and not (self._engines and lookup.is_mounted and lookup.state in ("missing", "empty")):
             outcomes += [one for one in engine_path(server, lookup) if isinstance(one, Finding) or not self._engines]
         engines = self._engines or ([lookup.engine] if lookup and lookup.engine else [])
         for engine in engines:
-            yield from self._judged(engine, place, server, aim, runtime, settings, outcomes, lookup)
+            yield from self._judge.results(engine, place, server, aim, runtime, settings, outcomes, lookup)
         if not engines:
             outcomes += aim.outcomes()
             if aim.target.no_engines and server.takes_engines == "yes" and server.engine:
@@ -225,120 +210,6 @@ class ServerCheck:
             )
             yield without_engine(name, aim.known, aim.origin, outcomes, self._request)
 
-    def _settings(
-        self, place: Place, server: Server, aim: Aim
-    ) -> tuple[Runtime | None, dict[str, Setting], list[Outcome]]:
-        if aim.is_other_runtime or server.runtime is None:
-            return runtime_of(aim.target), {}, []
-        is_optimum = aim.target.runtime == "optimum-nvidia" and server.launch.kind == "app"
-        runtime = runtime_of(aim.target if is_optimum else replace(aim.target, runtime=server.runtime))
-        settings: dict[str, Setting] = {}
-        unread = place.container.unread_environment if place.container and server.runtime in ("tgi", "nim") else ()
-        outcomes: list[Outcome] = list(unread)
-        if runtime is None:
-            return None, settings, outcomes
-        options, overridden = dict(runtime.options), settings_for(runtime, self._request.flags.settings)
-        if any(one.blocking for one in (*unread, *server.gaps)):
-            options = {name: replace(option, default=None) for name, option in options.items()}
-        for typed, word in server.settings.items():
-            name = option_name(runtime, typed)
-            if (
-                name is None
-                or name in overridden
-                or (options[name].kind is str and options[name].purpose in (None, "tokenizer"))
-            ):
-                continue
-            try:
-                if word.known:
-                    settings[name] = Setting(name, parse_value(name, options[name], word.text), location=word.at)
-                    continue
-                outcomes.append(unresolved("entrypoint", word, name))
-            except UsageError as error:
-                if server.model is None:
-                    outcomes.append(entrypoint.refused_value(word, str(error).partition("; got")[0] + "."))
-            options[name] = replace(options[name], default=None)
-        return replace(runtime, options=options), settings, outcomes
-
-    def _tokenizers_of(self, server: Server | None, deployment: Deployment, lookup: Lookup | None) -> list[Tokenizer]:
-        given, named, revision = (
-            self._request.flags.tokenizer,
-            deployment.setting("tokenizer"),
-            deployment.setting("revision"),
-        )
-        pinned = str(revision.value) if revision else None
-        if given is not None:
-            if not given:
-                raise UsageError("The tokenizer's path is empty.")
-            if given not in self._tokenizers:
-                self._tokenizers[given] = read_tokenizer(self._storage, given, pinned)
-            return [self._tokenizers[given]]
-        if server is None:
-            return [read_tokenizer(self._storage, str(named.value), pinned)] if named else []
-        words = [Word(str(named.value))] if named else list(server.tokenizers)
-        if not words and server.launch.kind == "trtllm-serve" and lookup and lookup.state == "found":
-            # Without --tokenizer it looks in the model's folder.
-            words = [lookup.given] if server.takes_engines != "no" and not server.gaps else []
-        return [look_for_tokenizer(word, pinned, server.launch) for word in words]
-
-    def _judged(
-        self,
-        engine: Engine,
-        place: Place | None,
-        server: Server | None,
-        aim: Aim,
-        runtime: Runtime | None,
-        settings: dict[str, Setting],
-        outcomes: Sequence[Outcome],
-        lookup: Lookup | None,
-    ) -> Iterator[CheckResult]:
-        flags, container = self._request.flags, place.container if place else None
-        if runtime and len(flags.targets) < 2:
-            require_known([runtime], flags.settings)
-        gpus = container.gpus if container else Gpus()
-        count, count_at = usable_gpus(gpus, server.launch if server else None)
-        mounts = [word for pair in (lookup.mounts if lookup else {}).items() for word in ("--mount", "=".join(pair))]
-        given_flags = repeated_flags(self._storage, self._matrix)
-        base = Deployment(
-            origin=aim.origin,
-            target=aim.target,
-            runtime=runtime,
-            settings=settings | settings_for(runtime, flags.settings),
-            repeated_flags=(*mounts, *given_flags) if not set(mounts) <= set(given_flags) else given_flags,
-        )
-        tokenizers = self._tokenizers_of(server, base, lookup)
-        base = replace(base, tokenizer=tokenizers[0] if tokenizers else None)
-        for node in nodes_for(gpus, self._matrix) if flags.gpu is None else [Node()]:
-            deployment = with_hardware(
-                replace(base, gpu=node.gpu, gpu_problem=node.problem, gpu_count=count), flags, self._matrix
-            )
-            if count == 0 and flags.gpu_count is None:
-                deployment = replace(deployment, gpu_count=0)
-            case, extra = Case(engine, deployment, self._matrix), list(outcomes)
-            if gpus.problem and flags.gpu_count is None:
-                extra.append(gpus.problem)
-            if container and gpus.at is None and not container.is_only_an_image and flags.gpu_count is None:
-                message = "The container asks for no GPU. It gets one only where NVIDIA's runtime is the default."
-                advice = (
-                    "Ask for it: --gpus for docker run, a device reservation in Compose, nvidia.com/gpu in Kubernetes."
-                )
-                extra.append(finding("gpu-count", "warning", container.at, message, advice))
-            if server and not aim.is_other_runtime and engine.layout == "engine":
-                extra += world_size(server, engine.config)
-                if server.model and engine.config:
-                    extra += against_engine(
-                        server.model, server.engine_setting, engine.config, deployment.gpu_count, case.line
-                    )
-            for other in tokenizers[1:]:
-                extra += tokenizer_rules(Case(engine, replace(deployment, tokenizer=other), self._matrix))
-            lines = Lines(
-                aim=aim,
-                engine=server.engine.at if server and server.engine and not self._engines else None,
-                gpu=node.at,
-                gpu_count=count_at if flags.gpu_count is None else None,
-                files=server.launch.files if server else None,
-            )
-            yield pointed(check_case(case, self._request, extra), deployment, lines)
-
 
 def _loads_no_engine(server: Server, lookup: Lookup | None, has_path: bool) -> bool:
     found = lookup.engine if lookup else None
@@ -348,5 +219,6 @@ def _loads_no_engine(server: Server, lookup: Lookup | None, has_path: bool) -> b
         return not (is_engine and lookup and lookup.state == "found") and (is_seen or not has_path or lookup is None)
     if server.takes_engines == "maybe" and lookup:
         has_weights = found is not None and found.layout in ("huggingface", "checkpoint")
-        return has_weights or lookup.state == "name" or (lookup.holds_weights and server.runtime != "nim")
+        is_hub_name = lookup.state == "name" and not (lookup.hidden and server.tokenizers)
+        return has_weights or is_hub_name or (lookup.holds_weights and server.runtime != "nim")
     return False

@@ -89,7 +89,12 @@ def look_for_engine(given: Word, launch: Launch, takes_plans: bool = False) -> L
         state, meant = "file", engine_folders(files, posixpath.dirname(path))[:1]
     elif entry.kind == "dangling":
         state = "dangling"
-    elif entry.kind != "directory" and hub.is_repository_name(path) and "/" in path:
+    elif (
+        entry.kind != "directory"
+        and hub.is_repository_name(path)
+        and "/" in path
+        and not files.names(path.partition("/")[0])
+    ):
         state = "name"
     elif (hidden and not (hidden.in_image and files.stock)) or (entry.kind == "unreadable" and not hidden):
         state = "hidden"

@@ -2,6 +2,8 @@
 
 import posixpath
 
+from msgspec.structs import replace
+
 from trtdoctor.deployment.lookup import Lookup
 from trtdoctor.deployment.servers.model import Server
 from trtdoctor.deployment.servers.others import NIM_ENGINE_FOLDER
@@ -43,7 +45,8 @@ def engine_path(server: Server, lookup: Lookup) -> Outcomes:
         else:
             yield gap("engine-path", given.at, f"{path} {reason}")
     elif writer and lookup.state in ("missing", "empty"):
-        yield may_be_written("engine-path", given.at, f"{path} holds no engine", writer)
+        skipped = may_be_written("engine-path", given.at, f"{path} holds no engine", writer)
+        yield replace(skipped, reason=f"{skipped.reason}; if so, say what it writes with --mount {path}=FOLDER")
     else:
         missing = "does not exist in the container" if lookup.is_mounted else "lies in none of the container's volumes"
         problem = {

@@ -40,9 +40,11 @@ def triton_config(triton: Triton, line: Line) -> Outcomes:
     launch = triton.launch
     for word in triton.arguments.unresolved:
         yield unresolved("entrypoint", word, "the command line")
-    if not triton.repositories and not triton.arguments.unresolved:
-        flag = "--model_repo" if launch.kind == "triton-script" else "--model-repository"
-        yield finding("entrypoint", "error", launch.program.at, "Triton is given no model repository.", f"Add {flag}.")
+    if not triton.repositories and launch.kind == "triton-script":
+        yield gap(RULE, launch.program.at, "without --model_repo the script serves an example that lies beside it")
+    elif not triton.repositories and not triton.arguments.unresolved:
+        advice = "Add --model-repository."
+        yield finding("entrypoint", "error", launch.program.at, "Triton is given no model repository.", advice)
     for repository in triton.repositories:
         yield from _repository(repository, triton)
     if all(repository.models and not repository.hidden for repository in triton.repositories) and not launch.writer:

@@ -272,10 +272,10 @@ class ContainerFiles(Storage):
         return {top: nearby(bound[top]) for top in sorted(used) if top != bound[top]}
 
     def top_of(self, path: str) -> str:
-        """The mount, or else the topmost folder, that a path lies in."""
+        """The mount that a path lies in, or else the path itself."""
         inside = self.resolved(path) or path
         top = inside.removesuffix(self._node(inside)[1]).rstrip("/") if inside.startswith("/") else ""
-        return top or "/" + inside.lstrip("/").partition("/")[0]
+        return top or inside
 
     def visible_tops(self) -> list[str]:
         return sorted(top for top, node in self._nodes.items() if isinstance(node, Bound) and top != "/")

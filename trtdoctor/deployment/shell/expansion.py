@@ -90,7 +90,7 @@ class Expander:
         if any(isinstance(part, Literal) and not part.quoted and part.text == "{" for part in parts):
             texts = [alternative for text in texts for alternative in _braces(text)]
         if has_pattern:
-            texts = [match for text in texts for match in _matches(text, self._scope.cwd, files)]
+            texts = [match for text in texts for match in matching_paths(text, self._scope.cwd, files)]
         return [template.but(text) for text in texts]
 
     def _with_home(self, parts: Sequence[Part]) -> Sequence[Part]:
@@ -228,7 +228,7 @@ def _braces(text: str) -> list[str]:
     return [text[: match.start()] + choice + text[match.end() :] for choice in choices]
 
 
-def _matches(pattern: str, cwd: str | None, files: ContainerFiles) -> list[str]:
+def matching_paths(pattern: str, cwd: str | None, files: ContainerFiles) -> list[str]:
     """The paths that a pattern names. It stays as it is when none can be seen, or when more may be hidden."""
     if "*" not in pattern or not is_known(pattern) or pattern.startswith("-") or not (cwd or pattern.startswith("/")):
         return [pattern]

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable
 
+from trtdoctor.deployment.shell.expansion import matching_paths
 from trtdoctor.deployment.shell.interpreter import Call, Outcome, write_file
 from trtdoctor.deployment.words import MAX_WORD_LENGTH, Word, is_known, opaque
 from trtdoctor.results import Location
@@ -188,8 +189,9 @@ def _transfer(call: Call, files: ContainerFiles) -> Outcome | None:
         return None
     *sources, target = operands
     is_folder = files.stat(call.path(target)).kind == "directory" and "T" not in letters
-    into = is_folder or target.endswith("/") or len(sources) > 1
-    for source in sources:
+    into = is_folder or target.endswith(("/", ".")) or len(sources) > 1 or "*" in sources[0]
+    # A pattern may match by now, if stand-ins have been supplied for its folder.
+    for source in [match for pattern in sources for match in matching_paths(pattern, call.cwd, files)]:
         path, destination = call.path(source), call.path(target)
         folder, name = posixpath.split(path.rstrip("/"))
         if "*" in name or name == "." or (program == "rsync" and source.endswith("/")):

@@ -1,6 +1,7 @@
 """Compose files, read as `docker compose config` resolves them."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -36,7 +37,10 @@ class ComposeFile(Struct, frozen=True):
 
 
 def is_compose(content: Value) -> bool:
-    return isinstance(content, Map) and "kind" not in content and ("services" in content or "include" in content)
+    if not isinstance(content, Map) or "kind" in content:
+        return False
+    included = [word for entry in content.maps("include") for word in entry.words("path")] + content.words("include")
+    return bool(content.map("services")) or any(word.text.endswith((".yaml", ".yml")) for word in included)
 
 
 def load_compose(path: str, host: ContainerFiles) -> ComposeFile | None:
@@ -91,7 +95,13 @@ def read_compose(
 
 def _as_map(value: Value) -> Map:
     """environment and build.args, which may be lists of NAME=VALUE."""
-    result = value if isinstance(value, Map) else Map()
+    result = value.copied() if isinstance(value, Map) else Map()
+    for key, tag in result.tags.items():
+        # Compose reads an unquoted number as one, so that a tag of 24.10 becomes 24.1.
+        if (number := result.word(key)) and tag.endswith(":float") and re.fullmatch(r"\d{1,9}\.\d{1,6}", number.text):
+            result[key] = number.but(number.text.rstrip("0").rstrip("."))
+        elif number and tag.endswith(":int") and re.fullmatch(r"0[0-7]{1,9}|[1-9][\d_]{0,18}", number.text):
+            result[key] = number.but(str(int(number.text.replace("_", ""), 8 if number.text[0] == "0" else 10)))
     for word in value if isinstance(value, list) else ():
         if isinstance(word, Word):
             name, equals, text = word.text.partition("=")

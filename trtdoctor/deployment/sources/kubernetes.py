@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from trtdoctor.deployment.sources.docker_run import counted_gpus
-from trtdoctor.deployment.sources.model import Container, Gpus, Volume
+from trtdoctor.deployment.sources.model import Container, Gpus, Run, Volume
 from trtdoctor.deployment.sources.node_labels import gpu_choices
 from trtdoctor.deployment.sources.operators import kserve_pod, nim_service_pod
-from trtdoctor.deployment.sources.yaml_tree import Map, Value, all_maps
+from trtdoctor.deployment.sources.pins import listed_requirements
+from trtdoctor.deployment.sources.yaml_tree import Map, Value, all_maps, read_yaml
 from trtdoctor.deployment.words import MAX_WORD_LENGTH, Word, gap, opaque
 from trtdoctor.results import Skipped
 from trtdoctor.storage.container import Folder, Hidden, Tree
@@ -48,8 +49,16 @@ def read_kubernetes(objects: Sequence[Map]) -> Iterator[Container]:
         elif pod := kserve_pod(owner, objects) or nim_service_pod(owner):
             yield from reader.pod(pod)
         else:
+            installs = _ray_installs(owner)
             for pod in (one for one in all_maps(owner) if one.maps("containers")):
-                yield from reader.pod(pod)
+                yield from (replace(one, build=installs) if one.gpus.at else one for one in reader.pod(pod))
+
+
+def _ray_installs(owner: Map) -> tuple[Run, ...] | None:
+    """What a RayService's runtime environment installs on its workers."""
+    config = owner.word("spec", "serveConfigV2")
+    listed = listed_requirements(read_yaml(config.document())) if config else []
+    return (Run((listed[0].but("pip"), listed[0].but("install"), *listed), {}, None),) if listed else None
 
 
 def _gpu_limit(container: Map) -> Word | None:
@@ -173,8 +182,10 @@ class _Reader:
         sources = [volume, *volume.maps("projected", "sources")]
         if config_maps := [source.map("configMap") for source in sources if "configMap" in source]:
             content = self._config_files(config_maps)
+        elif "emptyDir" in volume and len(pod.maps("containers")) == 1:
+            content = {"": Folder()}
         elif "emptyDir" in volume:
-            content = {"": Hidden(f"lies in the emptyDir {name}, which is filled at start-up", inside.at)}
+            content = {"": Hidden(f"lies in the emptyDir {name}, which another container may fill", inside.at)}
         else:
             content = {"": Hidden(f"lies in the {'claim' if claim else 'volume'} {claim or name}", inside.at)}
         return Volume(inside, content=content, name=name, sub_path=sub_path.text.strip("/"))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from trtdoctor.deployment.sources.model import Pin
+from trtdoctor.deployment.sources.yaml_tree import Value, all_maps
 from trtdoctor.deployment.words import Word, is_known, shown
 from trtdoctor.errors import UsageError
 from trtdoctor.results import Location
@@ -109,6 +110,12 @@ def read_project(document: Document, folder: str, files: ContainerFiles) -> list
         listed = files.document(posixpath.join(folder, str(name)))
         pins += read_requirements(listed, folder, files) if listed else []
     return pins
+
+
+def listed_requirements(content: Value) -> list[Word]:
+    """The pip lists of a YAML file, as Ray Serve, conda and BentoML have them."""
+    lists = (one.words(key) for one in all_maps(content) for key in ("pip", "packages", "uv"))
+    return [word for words in lists for word in words if pin_of(word)]
 
 
 def read_pip_install(words: Sequence[Word], cwd: str | None, files: ContainerFiles) -> tuple[list[Pin], list[Word]]:

@@ -47,6 +47,11 @@ class Map(dict[str, "Value"]):
     def words(self, *keys: str) -> list[Word]:
         return [entry for entry in self.entries(*keys) if isinstance(entry, Word)]
 
+    def inherit(self, other: "Map") -> None:
+        """YAML's <<, which leaves the keys that are there already."""
+        for key in [key for key in other if key not in self]:
+            self[key], self.key_at[key], self.tags[key] = other[key], other.key_at[key], other.tags[key]
+
     def copied(self) -> "Map":
         twin = Map(self.at)
         twin.update(self)
@@ -111,9 +116,8 @@ class _Converter:
             total += size
             if key.value == "<<":
                 for merged in value if isinstance(value, list) else [value]:
-                    for name in [name for name in merged if name not in result] if isinstance(merged, Map) else ():
-                        assert isinstance(merged, Map)
-                        result[name], result.key_at[name] = merged[name], merged.key_at[name]
+                    if isinstance(merged, Map):
+                        result.inherit(merged)
             elif isinstance(key.value, str):
                 result[key.value], result.key_at[key.value] = value, self._document.locate(key.start_mark.line)
                 result.tags[key.value] = str(item.tag)

@@ -47,8 +47,8 @@ class Containers:
             if argv:
                 place.start(argv, place.environment, place.files.cwd)
             self._hand_back(place, shared)
-            if one is not container and not argv:
-                place.writer = one.image  # an init container's own entrypoint
+            if one is not container and not one.entrypoint and not place.image.is_own:
+                place.writer = one.image.but("an init container")  # its entrypoint is not known
             place.faults = earlier.faults + place.faults if earlier is not self.host else place.faults
             earlier = place
         self.places.append(place)
@@ -65,6 +65,8 @@ class Containers:
         root = Hidden(f"lies {where}, perhaps in its image", container.image.at, in_image=True)
         place = Place(ContainerFiles(storage, root, stock=is_stock), self._budget, container)
         place.image, place.target = image, image.target or self._target
+        if self._target and place.target and self._target.runtime == place.target.runtime:
+            place.target = self._target  # as if the tag had been changed
         place.environment = dict(container.environment)
         place.given_mounts = [mount.inside for mount in storage.mounts]
         place.files.cwd = workdir = _workdir(place)
@@ -123,7 +125,10 @@ class Containers:
                     if rest and not is_given and not any(top and below(rest, top) is not None for top in nested):
                         self.host.files.put(posixpath.join(volume.source.text, rest), {"": node})
                 if place.builds:
-                    self.host.writer = place.writer
+                    self.host.writer = place.writer or self.host.writer
+                    top = place.files.export(volume.inside.text)[""]
+                    if isinstance(top, Hidden) and top.at != volume.source.at and not is_given:
+                        self.host.files.put(volume.source.text, {"": top})
 
     def _copy(self, step: Copy, files: ContainerFiles, workdir: str | None) -> None:
         destination = posixpath.join(workdir or "", step.destination.text)
@@ -158,7 +163,7 @@ def _shared_tops(container: Container) -> list[str]:
 
 def _workdir(place: Place) -> str | None:
     """Known for TGI's image, and for Triton's from when it has NVIDIA's scripts."""
-    target = place.image.target
+    target = place.target
     if not place.image.is_own or target is None or target.no_engines:
         return None
     if target.runtime == "triton":

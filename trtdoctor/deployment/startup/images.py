@@ -33,7 +33,8 @@ def recognise(word: Word, patterns: Mapping[str, str], matrix: Matrix) -> Image:
         if any(fnmatchcase(spelling.lower(), pattern.lower()) for spelling in spellings):
             return Image(target_named(named, matrix))
     if not is_known(last):
-        return Image(is_undecided=not is_known(name) or f"{folder}/{name}".endswith(_SERVER_REPOSITORIES))
+        may_have_backend = f"{folder}/{name}".endswith(_SERVER_REPOSITORIES) and not last.endswith("-sdk")
+        return Image(is_other_service=last.endswith("-sdk"), is_undecided=may_have_backend or not is_known(name))
     target = resolve_image(reference, matrix)
     if target.runtime is None and (nim := re.search(r"(?:^|/)nim/([^/]+/[^/]+)\Z", reference)):
         target = replace(resolve_image(f"nvcr.io/nim/{nim[1]}", matrix), image=reference)

@@ -113,12 +113,15 @@ class Place:
                 spans_hosts=spans_hosts,
                 writer=self.writer,
                 editor=self.editor,
-                ends_container=self.container is not None,
+                ends_container=self.container is not None and not self.waits,
             )
             self.launches.append(launch)
         return _SUCCESS
 
     def _unknown(self, program: Word) -> Outcome:
+        # What looks like no program may be a stray token or a line of output, and stays out of reports.
+        looks_like_one = re.fullmatch(r"[\w.+-]{1,60}\.(py|sh)|[a-z][a-z-]{1,15}", program.name)
+        program = program if looks_like_one else program.but("the command")
         self.unfollowed.append(program)
         self.writer = self.editor = program
         return Outcome()
@@ -184,11 +187,14 @@ class Place:
             self.gaps += [gap("unknown-target", word.at, f"{word.shown} cannot be read", False) for word in unread]
         return DONE
 
-    def _hide(self, word: Word, call: Call, reason: str, replaces: bool) -> None:
+    def _hide(self, word: Word, call: Call, reason: str, replaces: bool) -> bool:
+        """Whether that accounts for what the program writes."""
         path = call.path(word.text)
         is_given = any(below(posixpath.normpath(path), mount) is not None for mount in self.given_mounts)
         if word.known and not is_given and (replaces or not self.files.names(path)):
             self.files.put(path, {"": Hidden(reason, word.at)})
+            return True
+        return is_given
 
     def _prepare(self, call: Call) -> Outcome:
         program, arguments = call.argv[0], split_arguments(call.argv[1:], ("--recursive", "-q", "--quiet"))
@@ -199,18 +205,18 @@ class Place:
             re.fullmatch(r"-\w*[oO]|--output|--remote-name", w.text) for w in call.argv
         ):
             return Outcome()
+        outputs = [
+            self._hide(word, call, "is downloaded at start-up", False) for word in arguments.values("--local-dir")
+        ]
         if program.name in programs.BUILDERS:
             self.builds = True
             for word in arguments.values("--output_dir", "--destination"):
-                self._hide(
-                    word, call, f"is built at start-up, by {program.name}", call.certain and bool(self.container)
-                )
+                replaces = call.certain and self.container is not None
+                outputs.append(self._hide(word, call, f"is built at start-up, by {program.name}", replaces))
         elif program.name == "git" and verb == "clone" and operands:
             folder = operands[1] if operands[1:] else posixpath.basename(operands[0].rstrip("/")).removesuffix(".git")
-            self._hide(program.but(folder), call, "is cloned at start-up", replaces=False)
-        for word in arguments.values("--local-dir"):
-            self._hide(word, call, "is downloaded at start-up", replaces=False)
-        if program.name != "trtdoctor":
+            outputs.append(self._hide(program.but(folder), call, "is cloned at start-up", False))
+        if program.name != "trtdoctor" and not (outputs and all(outputs)):
             self.writer = program
         return Outcome()
 

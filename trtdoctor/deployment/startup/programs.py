@@ -38,7 +38,8 @@ HARMLESS = _names(
     "alias apk apt apt-get awk chgrp chmod chown clear cut date df diff disown dnf du file find free getent hash head "
     "hostname id ip jobs jq kill killall ldconfig less ls lscpu lsof nc netstat nproc nvidia-smi pgrep ping pkill "
     "printenv ps service shopt sleep sort ss sshd stat sync systemctl tail tput tr trap tree tty type ulimit umask "
-    "uname uniq useradd wait watch wc which whoami yum exec command env helm genai-perf aiperf perf_analyzer"
+    "uname uniq useradd wait watch wc which whoami yum exec command env helm genai-perf aiperf perf_analyzer "
+    "model-analyzer"
 )
 # These write files, but start no server and edit no config.pbtxt.
 PREPARERS = _names(

@@ -93,6 +93,8 @@ class Reader:
         elif first.format in ("requirements", "project"):
             read = pins.read_project if first.format == "project" else pins.read_requirements
             reading.pins = read(first.document, first.folder, host.files)
+        elif first.format == "yaml":
+            reading.pins = list(filter(None, map(pins.pin_of, pins.listed_requirements(list(first.stream)))))
         elif first.format in ("repository", "model"):
             at = Location(first.name)
             argv = [Word("tritonserver", at), Word("--model-repository", at), Word(first.path, at)]

@@ -28,7 +28,7 @@ class PbtxtError(TrtdoctorError):
 
 
 class Scalar(Struct, frozen=True):
-    kind: Literal["string", "bare", "placeholder", "unresolved"]
+    kind: Literal["string", "bare", "placeholder", "unresolved", "empty"]  # the last is [ ], with its colon as the text
     text: str
     line: int
 
@@ -49,7 +49,8 @@ class Message(Struct, frozen=True):
     def scalars(self, *path: str) -> list[Scalar]:
         if path[1:]:
             return [scalar for message in self.messages(path[0]) for scalar in message.scalars(*path[1:])]
-        return [field.value for field in self.fields if field.name == path[0] and isinstance(field.value, Scalar)]
+        values = (field.value for field in self.fields if field.name == path[0])
+        return [value for value in values if isinstance(value, Scalar) and value.kind != "empty"]
 
     def scalar(self, *path: str) -> Scalar | None:
         return next(reversed(self.scalars(*path)), None)
@@ -115,7 +116,9 @@ class _Parser:
             has_colon = self._accept(":") is not None
             if not self._accept("["):
                 fields.append(Field(name, self._value(has_colon, depth), line))
-            elif not self._accept("]"):
+            elif self._accept("]"):
+                fields.append(Field(name, Scalar("empty", ":" * has_colon, line), line, listed=True))
+            else:
                 fields.append(Field(name, self._value(has_colon, depth), line, listed=True))
                 while not self._accept("]"):
                     if not self._accept(","):

@@ -67,7 +67,9 @@ def violations(message: Message, kind: str = "ModelConfig") -> Iterator[Violatio
             yield Violation(field.line, f"{name} takes one value, and is given {'a list' if field.listed else 'twice'}")
         seen.add(field.name)
         if isinstance(value, Scalar):
-            if value.kind in ("string", "bare") and (expected := _expected(value, wanted)):
+            if value == Scalar("empty", "", value.line) and wanted not in (ANY, *MESSAGES):
+                yield Violation(value.line, f"':' is expected after {name}")
+            elif value.kind in ("string", "bare") and (expected := _expected(value, wanted)):
                 yield Violation(value.line, f"{name} takes {expected}")
         elif wanted in MESSAGES:
             yield from violations(value, wanted)

@@ -1,0 +1,140 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import trtdoctor
+from tests.deployment.sites import TGI_IMAGE, place, reasons
+from tests.support.reports import errors, only
+from trtdoctor.deployment.sources.compose import load_compose, override_of, read_compose
+from trtdoctor.deployment.startup.reading import host_files
+from trtdoctor.deployment.words import Word
+from trtdoctor.storage.view import Storage
+
+LLM = f"""services:
+  db:
+    image: postgres:16
+  llm:
+    image: {TGI_IMAGE.replace("3.3.4", "${TAG:-3.3.4}")}
+    gpus: all
+    volumes: [./store:/srv]
+    command: >
+      --model-id /srv/engine
+      --tokenizer-name /srv/Model
+      --executor-worker /usr/local/tgi/bin/executorWorker
+"""
+PROJECTS = {
+    "variables": {
+        ".env": "A=one # note\nexport B='$A literal'\nC=\"${A} two\\n\"\nE=\nSHELL_WINS=file\n",
+        "compose.yaml": """services:
+  s:
+    image: i:${U:-${A}}
+    command: run $A "$B" $$A ${E:-d} ${E-x}y ${A:+set} ${U+no}z 'a b'
+    working_dir: /w/${A?needed}
+    environment:
+      C: ${C}
+      N: 010
+      T: true
+      F: 1.50
+      SHELL_WINS:
+      P: 22:22
+""",
+    },
+    "anchors and env files": {
+        "a.env": 'A=1\nB="2"\nD=${A}0\n',
+        "raw.env": 'R="$A"\n',
+        "compose.yaml": """x-base: &base
+  image: base
+  entrypoint: [sh, -c]
+  env_file: [a.env, {path: none.env, required: false}, {path: raw.env, format: raw}]
+services:
+  s:
+    <<: *base
+    image: own
+    environment: [B=3, "X=a=b"]
+    volumes:
+      - ./a:/a:ro
+      - ../b/./c:/b
+      - ~/h:/h
+      - data:/d
+      - {type: bind, source: ./l, target: /l}
+      - {type: volume, source: data, target: /v}
+volumes: {data: }
+""",
+    },
+    "extends, include and override": {
+        "sub/base.yaml": "services: {b: {image: i, volumes: [./x:/x, ./y:/y], environment: {A: a, B: b}, command: a}}",
+        "sub/more.yaml": "services:\n  more:\n    image: m\n    volumes: [./m:/m]\n",
+        "compose.yaml": "include: [sub/more.yaml]\n"
+        "services: {s: {extends: {file: sub/base.yaml, service: b}, environment: [B=2], working_dir: /w}}",
+        "compose.override.yaml": "services: {s: {image: n, volumes: [./z:/y], command: [b], working_dir: !reset null}}",
+    },
+}
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
+@pytest.mark.parametrize("name", PROJECTS)
+def test_reading_agrees_with_docker_compose_config(site, name):
+    for file, text in PROJECTS[name].items():
+        site.write(file, text)
+    variables = {"SHELL_WINS": "shell", "HOME": str(site.root / "home"), "PATH": os.environ["PATH"]}
+    argv = ["docker-compose", "-p", "test", "config", "--format", "json"]
+    printed = subprocess.run(argv, capture_output=True, text=True, env=variables, check=True).stdout
+    services = json.loads(printed.replace("$$", "$"))["services"]
+    host, path = host_files(Storage()), str(site.root / "compose.yaml")
+    files = list(filter(None, [load_compose(path, host), override_of(path, host)]))
+    containers = list(read_compose(files, host, {key: Word(text) for key, text in variables.items()}))
+    assert {container.name for container in containers} == services.keys()
+    for ours in containers:
+        theirs = services[ours.name]
+        assert ours.image.text == theirs["image"]
+        assert [word.text for word in ours.command or ()] == (theirs["command"] or [])
+        assert [word.text for word in ours.entrypoint or ()] == (theirs["entrypoint"] or [])
+        assert (ours.workdir and ours.workdir.text) == theirs.get("working_dir")
+        assert {key: word.text for key, word in ours.environment.items()} == theirs.get("environment", {})
+        volumes = {volume.inside.text: volume.source.text if volume.source else volume.name for volume in ours.volumes}
+        assert volumes == {volume["target"]: volume["source"] for volume in theirs.get("volumes", [])}
+
+
+def test_findings_point_into_a_folded_command(site):
+    assert site.check(LLM, "compose.yaml").verdict == "compatible"
+    assert (
+        place(only(site.check(LLM.replace("/Model", "/model"), "compose.yaml"), "tokenizer-path")) == "compose.yaml:10"
+    )
+
+
+def test_the_tag_comes_from_dotenv_and_then_the_environment(site, monkeypatch):
+    site.write(".env", "TAG=3.1.0\n")
+    assert place(only(site.check(LLM, "compose.yaml"), "tensorrt-version")) == "compose.yaml:5"
+    monkeypatch.setenv("TAG", "3.3.0")
+    assert site.check(LLM, "compose.yaml").verdict == "compatible"
+
+
+def test_a_second_file_amends_the_first(site):
+    site.write("compose.yaml", LLM)
+    site.write("prod.yaml", f"services:\n  llm:\n    image: {TGI_IMAGE.replace('3.3.4', '3.1.0')}\n")
+    report = trtdoctor.check(deployment=["compose.yaml", "prod.yaml"])
+    assert place(only(report, "tensorrt-version")) == "prod.yaml:3"
+    assert errors(site.check("TAG=3.1.0 docker compose up -d\n")) == ["tensorrt-version"]
+
+
+def test_a_named_volume_needs_a_mount(site):
+    text = LLM.replace("./store", "models")
+    assert "lies in the volume models (compose.yaml:7)" in reasons(site.check(text, "compose.yaml"))
+    assert site.check(text, "compose.yaml", mount="/srv=store").verdict == "compatible"
+
+
+def test_device_reservations(site):
+    site.engine(tp=2)
+    reserved = "deploy: {resources: {reservations: {devices: [{capabilities: [gpu], device_ids: ['1']}]}}}"
+    assert place(only(site.check(LLM.replace("gpus: all", reserved), "compose.yaml"), "gpu-count")) == "compose.yaml:6"
+
+
+def test_a_service_that_is_built_takes_its_dockerfile(site):
+    site.write("app/Dockerfile", f"ARG V=3.3.4\nFROM {TGI_IMAGE.replace('3.3.4', '$V')}\nENV MAX_BEST_OF=1\n")
+    text = "\n".join(
+        "    build: {context: app, args: [V=3.1.0]}" if "ghcr" in line else line for line in LLM.split("\n")
+    )
+    assert place(only(site.check(text, "compose.yaml"), "tensorrt-version")) == "app/Dockerfile:2"

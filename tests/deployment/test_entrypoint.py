@@ -1,0 +1,43 @@
+import pytest
+
+from tests.deployment.sites import TGI_FLAGS, TGI_IMAGE, TRITON_IMAGE, WORKER
+from tests.support.reports import findings, only
+
+LATEST = TGI_IMAGE.replace("3.3.4", "latest")
+
+
+@pytest.mark.parametrize(
+    ("rest", "severity", "says"),
+    [
+        (f"{LATEST} {TGI_FLAGS}", "error", "exec: --: invalid option"),
+        (f"{TGI_IMAGE.replace('3.3.4', '3.1.0')} {TGI_FLAGS}", "warning", "inferred"),
+        (f"{TGI_IMAGE} {TGI_FLAGS.removesuffix(WORKER)}", "error", "requires --executor-worker"),
+        (f"-e MODEL=/srv/engine -e TOKENIZER_NAME=/srv/Model {TGI_IMAGE}", "error", "MODEL_ID, not MODEL"),
+        (f"{TGI_IMAGE} {TGI_FLAGS}x", "error", "does not have"),
+        (f"{TGI_IMAGE} {TGI_FLAGS} --num-shard 2", "error", "has no --num-shard"),
+        (f"{TGI_IMAGE.replace('3.3.4', '3.2.0')} {TGI_FLAGS} --prometheus-port 1", "error", "no --prometheus-port"),
+        (f"{TGI_IMAGE} {TGI_FLAGS} --port 1 --port 2", "error", "twice"),
+        (f"{TGI_IMAGE} {TGI_FLAGS} --max-total-tokens 4k", "error", "whole number"),
+        (f"{TGI_IMAGE} {TGI_FLAGS} --validation-workers 0", "error", "validation workers"),
+        (f"{TGI_IMAGE} text-generation-launcher {TGI_FLAGS}", "error", "as an argument"),
+        (f"-w /srv {TGI_IMAGE} {TGI_FLAGS}", "error", "./text-generation-launcher"),
+        (f"--entrypoint text-generation-launcher {TGI_IMAGE} {TGI_FLAGS}", "warning", "PATH"),
+        (f"{TRITON_IMAGE} --model-repository=/srv/repo", "error", "exec: --: invalid option"),
+        (f"{TRITON_IMAGE} tritonserver", "error", "no model repository"),
+        (f"{TRITON_IMAGE} python3 /app/scripts/launch_triton_server.py --model_repo /srv/repo", "warning", "returns"),
+        (f"{TRITON_IMAGE.replace('25.02', '24.08')} trtllm-serve /srv/engine", "error", "came with"),
+        (f"--entrypoint tritonserver {TGI_IMAGE} --model-repository=/srv/repo", "error", "has no tritonserver"),
+    ],
+)
+def test_a_command_that_does_not_start_the_server(site, rest, severity, says):
+    site.repository()
+    found = [one for one in findings(site.docker(rest)) if one.rule == "entrypoint" and says in one.message]
+    assert [(one.severity, one.location.file) for one in found] == [(severity, "serve.sh")]
+
+
+def test_naming_the_launcher_works_around_a_missing_entrypoint(site):
+    assert findings(site.docker(f"--entrypoint /usr/local/tgi/bin/text-generation-launcher {LATEST} {TGI_FLAGS}")) == []
+
+
+def test_the_remedy_for_a_missing_worker_names_its_path(site):
+    assert WORKER in only(site.docker(f"{TGI_IMAGE} {TGI_FLAGS.removesuffix(WORKER)}"), "entrypoint").remedy

@@ -1,0 +1,20 @@
+import pytest
+
+import trtdoctor
+from tests.support.reports import ROOT, errors
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords", "wrong"),
+    [
+        ("serve.sh", {}, []),
+        ("compose.yaml", {}, ["engine-path", "tensorrt-version", "tokenizer-path"]),
+        ("kubernetes.yaml", {"mount": "/data=fixtures"}, ["gpu-arch"]),
+        ("triton", {"mount": "/data=fixtures", "target": "triton:25.02"}, ["triton-config"]),
+        ("requirements.txt", {"path": "fixtures/ready"}, []),
+    ],
+)
+def test_the_examples_of_the_docs(monkeypatch, name, keywords, wrong):
+    monkeypatch.chdir(ROOT)
+    report = trtdoctor.check(deployment=f"fixtures/deployments/{name}", **keywords)
+    assert (report.verdict, errors(report)) == ("incompatible" if wrong else "compatible", wrong)

@@ -1,0 +1,63 @@
+import pytest
+
+import trtdoctor
+from tests.deployment.sites import TGI_IMAGE, TRITON_IMAGE, place
+from tests.support.reports import errors, only
+
+PINS = [
+    ("requirements.txt", "ray[serve]\nTensorRT-LLM[x] == V ; python_version > '3'  # why\n", 2),
+    ("requirements.txt", "--extra-index-url https://index.example\ntensorrt_llm==V \\\n  --hash=sha256:00\n", 2),
+    ("requirements-gpu.txt", "https://files.example/tensorrt_llm-V-cp312-cp312-linux_x86_64.whl\n", 1),
+    ("pyproject.toml", '[project]\nname = "a"\ndependencies = [\n  "fastapi",\n  "tensorrt-llm==V",\n]\n', 5),
+    ("pyproject.toml", '[project.optional-dependencies]\ngpu = ["tensorrt_llm==V"]\n', 2),
+    ("pyproject.toml", '[tool.poetry.dependencies]\ntensorrt-llm = {version = "V", source = "n"}\n', 2),
+    ("serve.yaml", "applications:\n  - runtime_env:\n      pip: [tensorrt_llm==V]\n", 3),
+    (
+        "Dockerfile",
+        "FROM python:3.12\nARG T=V\nRUN apt-get update && \\\n  # why\n  pip install -U tensorrt_llm==${T}\n",
+        5,
+    ),
+    ("Dockerfile", f"FROM {TRITON_IMAGE} AS base\nFROM base\nRUN python3 -m pip install 'tensorrt-llm==V'\n", 3),
+]
+
+
+@pytest.mark.parametrize(("name", "text", "line"), PINS)
+def test_a_pin_is_the_target(site, name, text, line):
+    assert site.check(text.replace("V", "0.17.0.post1"), name, path="store/engine").verdict == "compatible"
+    report = site.check(text.replace("V", "0.16.0"), name, path="store/engine")
+    assert place(only(report, "tensorrt-version")) == f"{name}:{line}"
+    with pytest.raises(trtdoctor.UsageError, match="PATH"):
+        trtdoctor.check(deployment=name)
+
+
+@pytest.mark.parametrize("requirement", ["tensorrt_llm", "tensorrt_llm>=0.17", "tensorrt_llm==0.17.*", "fastapi==1"])
+def test_a_range_decides_nothing(site, requirement):
+    assert site.check(requirement, "requirements.txt", path="store/engine").verdict == "unknown"
+
+
+def test_includes_constraints_and_lock_files(site):
+    site.write("pins.txt", "tensorrt_llm==0.16.0\n")
+    report = site.check("tensorrt_llm\n-c pins.txt\n-r requirements.txt\n", "requirements.txt", path="store/engine")
+    assert place(only(report, "tensorrt-version")) == "pins.txt:1"
+    site.write("uv.lock", '[[package]]\nname = "tensorrt-llm"\nversion = "0.16.0"\n')
+    report = site.check('[project]\ndependencies = ["tensorrt-llm>=0.15"]\n', "pyproject.toml", path="store/engine")
+    assert place(only(report, "tensorrt-version")) == "uv.lock:2"
+
+
+def test_optimum_nvidia_and_server_images(site):
+    for name, text, target in (
+        ("requirements.txt", "optimum-nvidia==0.1.0b9\n", "optimum-nvidia:0.1.0b9"),
+        ("Dockerfile", f"FROM node AS ui\nFROM --platform=linux/amd64 {TGI_IMAGE}\n", "tgi:3.3.4"),
+    ):
+        assert site.check(text, name, path="store/engine").results[0].target == target
+
+
+def test_a_dockerfile_that_copies_its_requirements_and_its_engine(site):
+    site.write("requirements.txt", "tensorrt_llm==0.16.0\n")
+    text = (
+        "FROM python:3.12\nWORKDIR /app\nCOPY requirements.txt .\nRUN pip install -r requirements.txt\n"
+        'COPY store /srv\nCMD ["trtllm-serve", "/srv/engine", "--tokenizer", "/srv/Model"]\n'
+    )
+    report = site.check(text, "Dockerfile")
+    assert (errors(report), place(only(report, "tensorrt-version"))) == (["tensorrt-version"], "requirements.txt:1")
+    assert errors(site.check("docker build -t app .\ndocker run --gpus 1 app\n")) == ["tensorrt-version"]

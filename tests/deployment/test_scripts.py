@@ -1,0 +1,226 @@
+import json
+
+import pytest
+
+import trtdoctor
+from tests.deployment.sites import TGI_FLAGS, TGI_IMAGE, TRITON_IMAGE, TRTLLM_IMAGE, WORKER, place, reasons
+from tests.support.reports import commands, errors, findings, only, warnings
+
+LAUNCHER = "/usr/local/tgi/bin/text-generation-launcher"
+
+
+def test_a_sound_script_passes_with_target_and_gpus_from_the_file(site):
+    (result,) = site.docker(f"{TGI_IMAGE} {TGI_FLAGS}").results
+    assert (result.verdict, result.findings, result.path) == ("compatible", (), "store/engine")
+    assert (result.target, result.environment.gpu_count, result.deployment.line) == ("tgi:3.3.4", 1, 1)
+
+
+def test_a_bumped_tag_fails_at_its_line_with_a_command_for_the_host(site):
+    site.engine("0.16.0")
+    finding = only(site.docker(f"{TGI_IMAGE} {TGI_FLAGS}"), "tensorrt-version")
+    assert place(finding) == "serve.sh:2"
+    assert "trtdoctor rebuild store/engine --target tgi:3.3.4 --model store/Model " in commands(finding.remedy)[-1]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'D=$(cd "$(dirname "$0")/.." && pwd)\nsudo docker run -itd --gpus=all -v "$D/store":/srv:ro IMG FLAGS',
+        'cd "$(dirname "${BASH_SOURCE[0]}")"; docker container run --gpus 1 -v $(pwd)/../store:/srv IMG FLAGS',
+        "A=(--gpus '\"device=0,1\"' -p8000:80\n--mount type=bind,src=$PWD/store,dst=/srv)\n"
+        'exec podman run "${A[@]}" IMG FLAGS',
+        'main() { docker run --runtime nvidia -v "${STORE:-./store}:/srv" IMG FLAGS "$@" 2>&1 | tee log; }\nmain "$@"',
+        "ID=$(docker run -d --gpus 1 -v ./store:/srv --entrypoint sh IMG -c 'cd /srv; exec LAUNCHER FLAGS')",
+        "docker run -d --name a --gpus 1 -v ./store:/srv --entrypoint sleep IMG inf\ndocker exec a LAUNCHER FLAGS",
+        "$ docker run -it --gpus 1 -v ./store:/srv --entrypoint bash IMG\nroot@a1:/# LAUNCHER FLAGS",
+        "docker run -i --gpus 1 -v ./store:/srv --entrypoint bash IMG <<EOF\nLAUNCHER FLAGS\nEOF",
+        "docker run --gpus 1 -v ./store:/srv -e MODEL_ID=/srv/engine --env TOKENIZER_NAME=/srv/Model IMG",
+        "docker run --gpus 1 -v ./store:/srv mirror.example:5000/IMG@sha256:ab FLAGS",
+    ],
+)
+def test_ways_to_write_one_deployment(site, script):
+    script = script.replace("IMG", TGI_IMAGE).replace("FLAGS", TGI_FLAGS).replace("LAUNCHER", LAUNCHER) + "\n"
+    assert site.check(script, "bin/serve.sh").verdict == "compatible"
+    site.engine("0.16.0")
+    assert errors(site.check(script.replace("\n", "\r\n"), "bin/serve.sh")) == ["tensorrt-version"]
+
+
+def test_a_mounted_start_script_is_followed_and_named(site):
+    site.write("store/start.sh", f'#!/bin/bash\n{LAUNCHER} --model-id "$1" \\\n --tokenizer-name $TOK {WORKER}\n')
+    report = site.docker(f"-e TOK=/srv/model --entrypoint /srv/start.sh {TGI_IMAGE} /srv/engine")
+    assert place(only(report, "tokenizer-path")) == "store/start.sh:3"
+    assert errors(site.docker(f"--entrypoint /srv/strat.sh {TGI_IMAGE}")) == ["entrypoint"]
+
+
+def test_env_files_and_sourced_files(site):
+    site.write("tgi.env", "MODEL_ID=/srv/engine\n# comment\nMAX_TOTAL_TOKENS=9000\n")
+    site.write("common.sh", f"IMAGE={TGI_IMAGE}\n")
+    script = (
+        ". ./common.sh\ndocker run --gpus 1 -v ./store:/srv --env-file tgi.env -e TOKENIZER_NAME=/srv/Model $IMAGE\n"
+    )
+    assert place(only(site.check(script), "sequence-length")) == "tgi.env:3"
+    assert site.check(script, set={"max_total_tokens": 4096}).verdict == "compatible"
+    (site.root / "tgi.env").unlink()
+    assert "serve.sh:2: the env file tgi.env cannot be read" in reasons(site.check(script))
+
+
+def test_the_command_after_the_dashes(site):
+    shell = f"docker run -it --gpus 1 -v ./store:/srv --entrypoint bash {TGI_IMAGE}\n"
+    assert "serve.sh:1: no server command follows" in reasons(site.check(shell))
+    assert site.check(shell, command=[LAUNCHER, *TGI_FLAGS.split()]).verdict == "compatible"
+    alone = ["text-generation-launcher", "--model-id", "store/engine", "--tokenizer-name", "store/Model"]
+    assert trtdoctor.check(command=alone, target="tgi:3.3.4").verdict == "compatible"
+    assert errors(trtdoctor.check(command=alone, target="tgi:3.1.0")) == ["tensorrt-version"]
+    assert warnings(trtdoctor.check(command=alone)) == ["unknown-target"]
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason"),
+    [
+        (f"$IMAGE {TGI_FLAGS}", "serve.sh:2: what $IMAGE holds is not known"),
+        (f"{TGI_IMAGE} {TGI_FLAGS} $EXTRA", "serve.sh:2: the command line depends on $EXTRA"),
+        (f"{TGI_IMAGE} {TGI_FLAGS} --max-total-tokens $(nproc) --max-input-tokens 3000", "depends on $(nproc)"),
+        (f"{TGI_IMAGE} {TGI_FLAGS.replace('/engine', '/$MODEL')}", "serve.sh:2: --model-id depends on $MODEL"),
+        (f"-v data:/srv/engine {TGI_IMAGE} {TGI_FLAGS}", "--mount /srv/engine=FOLDER"),
+        (f"-v /absent/here:/srv/engine {TGI_IMAGE} {TGI_FLAGS}", "which is not on this machine"),
+        (f"{TRITON_IMAGE} python3 app.py", "which engine app.py loads cannot be read"),
+    ],
+)
+def test_what_cannot_be_resolved_is_unknown_with_its_line(site, rest, reason):
+    report = site.docker(rest)
+    assert (report.verdict, errors(report)) == ("unknown", [])
+    assert reason in reasons(report)
+
+
+def test_an_unrecognised_image_is_unknown_until_it_is_named(site):
+    rest = f"registry.example/llm:7 {TGI_FLAGS}"
+    assert place(only(site.docker(rest), "unknown-target")) == "serve.sh:2"
+    assert site.docker("registry.example/llm:7", ignore="unknown-target").verdict == "unknown"
+    assert site.docker(rest, target="tgi:3.3.4").verdict == "compatible"
+    site.write("trtdoctor.toml", '[images]\n"registry.example/llm:*" = "tgi:3.1.0"\n')
+    assert errors(site.docker(rest, config="trtdoctor.toml")) == ["tensorrt-version"]
+
+
+def test_services_without_an_engine_are_passed_over_but_do_not_pass(site):
+    others = (
+        "docker run -d postgres:${PG}\n"
+        "docker run --gpus 1 vllm/vllm-openai:v0.9.0 --model org/name\n"
+        f"docker run --gpus 1 -v ./store:/srv {TRTLLM_IMAGE} trtllm-serve /srv/Model --backend pytorch\n"
+        f"docker run --gpus 1 {TRITON_IMAGE} trtllm-build --checkpoint_dir c --output_dir o\n"
+        "docker run --gpus 1 nvcr.io/nim/meta/llama3-8b-instruct:1.0.0\n"
+    )
+    assert reasons(site.check(others)) == "nothing was found to check"
+    report = site.check(f"{others}docker run --gpus 1 -v ./store:/srv {TGI_IMAGE} {TGI_FLAGS}\n")
+    assert (report.verdict, len(report.results)) == ("compatible", 1)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"{TGI_IMAGE.removesuffix('-trtllm')} --model-id /srv/engine",
+        "vllm/vllm-openai:v0.9.0 --model /srv/engine",
+        f"{TRTLLM_IMAGE} trtllm-serve /srv/engine --tokenizer /srv/Model",
+    ],
+)
+def test_an_engine_given_to_a_server_that_takes_none(site, rest):
+    assert place(only(site.docker(rest), "engines-unsupported")) == "serve.sh:2"
+
+
+def test_flags_override_the_file(site):
+    site.engine("0.16.0", name="old")
+    rest = f"{TGI_IMAGE} {TGI_FLAGS}"
+    assert errors(site.docker(rest, path="store/old")) == ["tensorrt-version"]
+    assert errors(site.docker(rest, gpu="A100")) == ["gpu-arch"]
+    report = site.docker(rest, target=["triton:25.02", "triton:25.06"])
+    assert [result.verdict for result in report.results] == ["compatible", "incompatible"]
+
+
+@pytest.mark.parametrize(
+    ("options", "wrong"),
+    [
+        ("--gpus 2", []),
+        ("--gpus all", []),
+        ("--gpus device=1", ["gpu-count"]),
+        ("--gpus all -e CUDA_VISIBLE_DEVICES=0", ["gpu-count"]),
+        ("--runtime=nvidia -e NVIDIA_VISIBLE_DEVICES=3", ["gpu-count"]),
+        ("--device nvidia.com/gpu=0 --device nvidia.com/gpu=1", []),
+    ],
+)
+def test_gpu_counts(site, options, wrong):
+    site.engine(tp=2)
+    assert errors(site.docker(f"{TGI_IMAGE} {TGI_FLAGS}", options)) == wrong
+
+
+def test_a_container_without_a_gpu_warns(site):
+    assert warnings(site.docker(f"{TGI_IMAGE} {TGI_FLAGS}", "")) == ["gpu-count"]
+
+
+def test_trtllm_serve_and_its_options_file(site):
+    site.engine("1.2.0", tp=2)
+    serve = f"{TRTLLM_IMAGE} trtllm-serve serve /srv/engine --backend trt"
+    assert findings(site.docker(f"{serve} --tokenizer /srv/Model --tp_size 2", "--gpus 2")) == []
+    assert errors(site.docker(serve, "--gpus 2")) == ["tokenizer-files"]
+    site.write("store/extra.yaml", "tokenizer: /srv/Model\nmax_batch_size: 512\n")
+    report = site.docker(f"{serve} --extra_llm_api_options /srv/extra.yaml", "--gpus 2")
+    assert place(only(report, "batch-size")) == "store/extra.yaml:2"
+
+
+def test_nim(site):
+    site.engine(name="Model/trtllm_engine")
+    site.write("nim.toml", '[[nim]]\nversions = ["1.13.1"]\ntrtllm = "0.17.0.post1"\ntensorrt = "10.8.0.43"\n')
+    switches = "-e NIM_USE_TRTLLM_LEGACY_BACKEND=1 -e NIM_DISABLE_TRTLLM_PYTORCH_RT=1"
+    rest = "-e NIM_MODEL_NAME=/srv/Model mirror.example/nim/nvidia/llm-nim:1.13.1"
+    assert site.docker(f"{switches} {rest}").verdict == "unknown"
+    assert findings(site.docker(f"{switches} {rest}", matrix="nim.toml")) == []
+    assert warnings(site.docker(rest, matrix="nim.toml")) == ["entrypoint"]
+    assert errors(site.docker(f"-e NIM_MAX_MODEL_LEN=9000 {rest}", matrix="nim.toml")) == ["sequence-length"]
+
+
+def test_a_guide_in_markdown(site):
+    guide = f"# It's easy\n\n```bash\ndocker run --gpus 1 -v ./store:/srv {TGI_IMAGE} \\\n  {TGI_FLAGS.lower()}\n```\n"
+    assert place(only(site.check(guide + "```\nit's output (\n```\n", "README.md"), "tokenizer-path")) == "README.md:5"
+
+
+def test_nothing_is_run_and_no_secret_is_shown(site, cli):
+    script = (
+        "touch ran; X=$(touch ran; curl -H 'token: SECRET1' x); rm -rf store/Model/config.json\n"
+        f"docker run --gpus 1 -e HF_TOKEN=SECRET2 -v ./store:/srv {TGI_IMAGE} SECRET3 {TGI_FLAGS}\n"
+        f"docker run --gpus 1 -v ./store:/srv {TGI_IMAGE} {TGI_FLAGS} --auth-token SECRET4 --key=SECRET5 SECRET6 $X\n"
+    )
+    done = cli("check", "--deployment", site.write("serve.sh", script), "--format", "json")
+    assert json.loads(done.out)["verdict"] == "incompatible"
+    assert "SECRET" not in done.out + done.err
+    assert not (site.root / "ran").exists() and (site.store / "Model/config.json").exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "f() { f; f; }; f",
+        ". ./serve.sh",
+        "sh serve.sh",
+        "while true; do A=$A$A$RANDOM; done",
+        "for a in {1..999}; do for b in {1..999}; do :; done; done",
+    ],
+)
+def test_a_script_without_end_is_unknown(site, script):
+    assert site.check(script).verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "says"),
+    [
+        ("a.sh", "\necho 'open\n", "a.sh:2 cannot be read as a shell script"),
+        ("a.yaml", "services:\n  a: [SECRET\n", "is not valid YAML"),
+        ("a.yaml", "image: {{ .Values.image }}\n", "Helm template"),
+        ("a.yaml", "a: &a [*a]\n", "refers to itself"),
+        ("a.yaml", "a0: &a0 [x,x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n},*a{n}]\n" for n in range(40)), "too large"),
+        ("pyproject.toml", "[project\n", "is not valid TOML"),
+        ("Dockerfile", "RUN x\n", "has no FROM"),
+        ("a.bin", "\0\1", "not a text file"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_a_usage_error(site, name, text, says):
+    with pytest.raises(trtdoctor.UsageError, match=says) as raised:
+        site.check(text, name)
+    assert "SECRET" not in str(raised.value)

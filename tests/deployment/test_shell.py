@@ -1,0 +1,83 @@
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trtdoctor.deployment.shell.expansion import scope_with
+from trtdoctor.deployment.shell.interpreter import Outcome, Shell
+from trtdoctor.deployment.shell.syntax import ShellSyntaxError
+from trtdoctor.deployment.startup.place import Budget, Place
+from trtdoctor.deployment.startup.reading import host_files
+from trtdoctor.storage.container import Document
+from trtdoctor.storage.view import Storage
+
+SCRIPTS = [
+    'A=1; B="$A 2"; show $B "$B" \'$B\' a\\ b ""',
+    'show ${U:-x y} "${U:-x y}" ${U-d} ${U:+no} ${V:=set} $V',
+    'E=; show "${E:-a}" "${E-b}" $E',
+    "P=/a/b/c.tar.gz; show ${P##*/} ${P#*/} ${P%.*} ${P%%.*} ${P/b/x} ${P//a/A} ${#P} ${P:3:3} ${P^^}",
+    'L=(-v "a b"\n  -e c) ; L+=(d); show "${L[@]}" ${L[1]} ${#L[@]}',
+    'show $(pwd) "$(dirname /a/b)" `basename /a/b` "$(cd .. && pwd)"',
+    "N=2; show $((N * 3 + 1)) $(( $N - 5 ))",
+    'f() { local A=in; show "$1" $A $#; }; A=out; f "x y" z; show $A',
+    'for x in a "b c" {1..2} d{e,f}; do show "$x"; done',
+    'if [ -z "$U" ]; then show unset; elif true; then show no; else show no; fi',
+    "X=b; case $X in a|c) show no;; b*) show yes;; *) show no;; esac; [[ $X == b && -n $X ]] && show both",
+    "true || show no; false || show yes; ! false && show not; [ 2 -gt 10 ] || show numbers",
+    'set -- --a 1 --b 2; while [ $# -gt 0 ]; do show "$1"; shift 2; done',
+    "show a \\\n  b # comment\nshow c#d 2>&1",
+    'X=$(cat <<EOF\none $((1+1))\nEOF\n); show "$X"',
+    "A=1; (A=2); show $A; { A=3; }; show $A; A+=4; show $A $'a\\x41'",
+    'C="show a b"; eval "$C"; $C c',
+]
+
+
+class Recorder(Place):
+    def __init__(self):
+        super().__init__(host_files(Storage()), Budget())
+        self.shown = []
+
+    def run(self, call, shell):
+        if call.argv[0].text != "show":
+            return super().run(call, shell)
+        self.shown.append("".join(f"<{word.shown}>" for word in call.argv[1:]))
+        return Outcome(True)
+
+
+def follow(script):
+    machine = Recorder()
+    Shell(machine, scope_with({}, machine.files.cwd)).run_script(Document(script))
+    return machine.shown
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_words_are_those_that_bash_makes(script, site):
+    define = 'show() { for a in "$@"; do printf "<%s>" "$a"; done; echo; }\n'
+    real = subprocess.run([shutil.which("bash"), "-c", define + script], capture_output=True, text=True, check=True)
+    assert follow(script) == real.stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        ("show $NOBODY/x $(date) <YOUR_GPU>/engines", ["<$NOBODY/x><$(date)><<YOUR_GPU>/engines>"]),
+        ("if nvidia-smi; then A=1; B=2; else A=3; B=2; fi; show $A $B", ["<$A><2>"]),
+        ("case $1 in start) show up;; stop) show down;; esac", ["<up>", "<down>"]),
+        ('[ -n "$TOKEN_X" ] || { echo no token; exit 1; }; show after', ["<after>"]),
+        ('A=$1; show "${A:-default}"', ["<default>"]),
+        ("exit 0; show never", []),
+    ],
+)
+def test_what_cannot_be_decided(script, shown, site):
+    assert follow(script) == shown
+
+
+@given(st.lists(st.sampled_from([*"$(){}[]<>|&;\"'`\\\n #*~=!-", "if ", "do ", "a", "1", "<<E", "case ", " in "])))
+def test_any_text_is_followed_or_refused(pieces):
+    try:
+        assert isinstance(follow("".join(pieces)), list)
+    except ShellSyntaxError as error:
+        assert error.line >= 0
