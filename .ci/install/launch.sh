@@ -16,7 +16,7 @@ install() {
   echo "$folder: $*"
 }
 
-install ray 'ray[serve]==2.49.2'
+install ray 'ray[serve]==2.49.2' 'protobuf<7'
 install triton nvidia-pytriton==0.7.0 'numpy<2'
 install genai-perf genai-perf==0.0.16
 install aiperf aiperf==0.13.0

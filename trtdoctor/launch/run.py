@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from trtdoctor.checking.run import engines_at, open_storage
+from trtdoctor.checking.request import Request
+from trtdoctor.checking.run import engines_at, open_storage, run_check
 from trtdoctor.deployment.flags import Flags, from_flags, target_named
 from trtdoctor.deployment.settings import Setting, normal_name
 from trtdoctor.engine.directory import Engine
@@ -22,16 +23,17 @@ from trtdoctor.launch.servers import nim, pytorch_backend, trtllm_serve, vllm
 from trtdoctor.launch.volumes import Volumes
 from trtdoctor.launch.writing import write_files
 from trtdoctor.matrix.catalog import Matrix, Target
+from trtdoctor.matrix.gpus import Gpu
 from trtdoctor.matrix.versions import minor
 from trtdoctor.repair.model import open_model
-from trtdoctor.repair.refusal import Refused, bad_input
+from trtdoctor.repair.refusal import Refused, bad_input, refuse_on_error
 from trtdoctor.results import Finding, Location, Skipped
 from trtdoctor.rules import hardware, tokenizer
 from trtdoctor.rules.case import Case, finding
 from trtdoctor.rules.judge import outcomes, settle
 from trtdoctor.storage.backend import StorageError
 from trtdoctor.storage.view import Storage
-from trtdoctor.wording import operand
+from trtdoctor.wording import listing, operand, sm_text
 
 _FORMS: dict[Form, tuple[str, Callable[[Placement], str]]] = {
     "docker": ("serve.sh", docker_script),
@@ -139,6 +141,10 @@ def _engine_server(job: Job, parts: Sequence[Engine]) -> tuple[Server, tuple[Fin
     settings = {name: Setting(name, value) for name, value in chosen.items()}
     case = replace(job.case, deployment=replace(job.case.deployment, settings=settings))
     found = [*outcomes(case), *(outcome for part in parts for outcome in outcomes(replace(case, engine=part)))]
+    if case.deployment.gpu is None and job.sm:
+        # The plan's own architecture is where it will run, so what the release lacks there counts.
+        there = replace(case.deployment, gpu=Gpu(name=f"SM {sm_text(job.sm)}", given=f"sm{job.sm}", sm=job.sm))
+        found += [one for one in hardware.gpu_rules(replace(case, deployment=there)) if isinstance(one, Finding)]
     if job.target.runtime == "nim" and job.target.unlisted:
         advice = nim.row_advice(job.target.image)
         found = [one for one in found if one.rule != "unknown-target"]
@@ -166,6 +172,15 @@ def _weights_server(job: Job) -> tuple[Server, tuple[Finding, ...]]:
     return replace(server, notes=(*server.notes, *doubts)), findings
 
 
+def _check_users_settings(job: Job, deployment: str) -> None:
+    """Some settings, such as Triton's gpu_device_ids, are judged only where they stand in a deployment."""
+    request = job.request
+    if request.settings:
+        report = run_check(Request(deployment_files=(deployment,), matrix_files=request.matrix_files))
+        found = [finding for result in report.results for finding in result.findings]
+        refuse_on_error(replace(finding, location=Location()) for finding in found)
+
+
 def _name(job: Job, folder: str) -> str:
     """One that Docker, Compose and Kubernetes all take."""
     words = re.findall(r"[a-z0-9]+", os.path.basename(folder).lower())
@@ -187,6 +202,8 @@ def _write(job: Job, server: Server, findings: tuple[Finding, ...], runs_engine:
     if odd := [text for text in (*paths, *request.settings.values()) if re.search("[\ud800-\udfff]", text)]:
         raise UsageError(f"{odd[0]} is not UTF-8, so no deployment file can hold it.")
     notes = list(server.notes)
+    if job.volumes.linked:
+        notes.append(f"Links lead out of the folders, so the container also gets {listing(job.volumes.linked)}.")
     if not request.address.is_loopback:
         notes.append(f"The server asks for no password, and is published on {request.address.bound()}.")
     file, render = _FORMS[request.form]
@@ -199,8 +216,8 @@ def _write(job: Job, server: Server, findings: tuple[Finding, ...], runs_engine:
         **server.files,
     }
     files = {name: text.encode() for name, text in texts.items()} | dict(server.copies)
-    write_files(output, files)
     deployment = operand(os.path.join(output, file))
+    write_files(output, files, verify=lambda: _check_users_settings(job, deployment) if runs_engine else None)
     return LaunchReport(
         deployment=deployment,
         files=tuple(operand(os.path.join(output, name)) for name in files),

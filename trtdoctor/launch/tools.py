@@ -11,6 +11,10 @@ class Pin(Struct, frozen=True):
     version: str
 
 
+class Ray(Struct, frozen=True):
+    requirements: tuple[str, ...]
+
+
 class Vllm(Pin, frozen=True):
     image: str
     ngc_image: str
@@ -29,7 +33,7 @@ class GenaiPerf(Struct, frozen=True):
 
 class Tools(Struct, frozen=True):
     vllm: Vllm
-    ray: Pin
+    ray: Ray
     aiperf: Pin
     genai_perf: GenaiPerf
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -35,6 +36,7 @@ class Volumes:
         self._storage = storage
         self._placed: dict[str, str] = {}
         self.all: list[Volume] = []
+        self.linked: list[str] = []  # what is mounted only because a link leads there
 
     def add(self, path: str, name: str, *, at: str | None = None) -> str:
         """Mounts a folder, and returns its path in the container."""
@@ -58,7 +60,9 @@ class Volumes:
             if name.startswith(".") or entry.kind not in ("file", "directory"):
                 continue
             if os.path.islink(place := os.path.join(folder.real, name)):
-                yield _Link(relative, os.readlink(place), entry)
+                # Of folders, a server opens only an engine's adapters. A link to any other must not expose it.
+                if entry.kind == "file" or re.fullmatch(r"lora(/\d+)?", relative + name):
+                    yield _Link(relative, os.readlink(place), entry)
             elif entry.kind == "directory" and relative.count("/") < _DEEPEST and os.access(entry.real, os.R_OK):
                 yield from self._links(entry, f"{relative}{name}/")
 
@@ -74,6 +78,7 @@ class Volumes:
             for volume in [Volume(parent, outside)] if is_same and parent.endswith("/blobs") else volumes:
                 if not any(below(volume.inside, other.inside) is not None for other in self.all):
                     self.all.append(volume)
+                    self.linked.append(volume.outside)
 
 
 def _local(entry: Entry) -> str:

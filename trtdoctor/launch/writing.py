@@ -3,8 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 
 from trtdoctor.repair.files import existing_parent
 from trtdoctor.repair.refusal import Refused, bad_input, os_reason
@@ -13,27 +13,33 @@ from trtdoctor.wording import listing
 _ADVICE = "Give --output another folder."
 
 
-def write_files(folder: str, files: Mapping[str, bytes]) -> None:
+def write_files(folder: str, files: Mapping[str, bytes], verify: Callable[[], None]) -> None:
+    """`verify` sees the files in their place. If it raises, they are taken away again."""
     tops = list(dict.fromkeys(name.partition("/")[0] for name in files))
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise Refused(bad_input(f"{folder} exists, and is not a folder.", _ADVICE, where=folder))
     if taken := [top for top in tops if os.path.lexists(os.path.join(folder, top))]:
         message = f"{folder} already holds {listing(taken)}, and launch overwrites nothing."
         raise Refused(bad_input(message, "Give --output another folder, or remove those first.", where=folder))
-    moved: list[str] = []
-    try:
-        with tempfile.TemporaryDirectory(prefix=".trtdoctor-", dir=existing_parent(folder)) as staging:
-            for name, content in files.items():
-                _write(os.path.join(staging, name), content)
-            os.makedirs(folder, exist_ok=True)
-            for top in tops:
-                os.rename(os.path.join(staging, top), os.path.join(folder, top))
-                moved.append(os.path.join(folder, top))
-    except OSError as error:
-        for path in moved:
-            with suppress(OSError):
-                shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)
-        raise Refused(bad_input(f"{folder} cannot be written: {os_reason(error)}.", _ADVICE, where=folder)) from error
+    parent = existing_parent(folder)
+    with ExitStack() as undo:
+        try:
+            with tempfile.TemporaryDirectory(prefix=".trtdoctor-", dir=parent) as staging:
+                for name, content in files.items():
+                    _write(os.path.join(staging, name), content)
+                for part in os.path.relpath(folder, parent).split(os.sep):
+                    if not os.path.isdir(parent := os.path.join(parent, part)):
+                        os.mkdir(parent)
+                        undo.callback(os.rmdir, parent)
+                for top in tops:
+                    os.rename(os.path.join(staging, top), path := os.path.join(parent, top))
+                    undo.callback(shutil.rmtree if os.path.isdir(path) else os.remove, path)
+        except OSError as error:
+            raise Refused(
+                bad_input(f"{folder} cannot be written: {os_reason(error)}.", _ADVICE, where=folder)
+            ) from error
+        verify()
+        undo.pop_all()
 
 
 def _write(path: str, content: bytes) -> None:

@@ -38,10 +38,11 @@ def mount_option(volume: Volume, folder: str) -> tuple[str, str]:
     """--mount, because --volume makes an empty folder of a path that is gone and cannot take a colon."""
     paths = os.path.join(folder, volume.outside), volume.inside
     # Docker reads --mount as CSV, which drops a carriage return, and it refuses white space at a value's end.
-    if any("\r" in path or path != path.strip() for path in paths):
-        if ":" in "".join(paths):
-            raise UsageError(f"docker run cannot mount {paths[0]!r}. Rename it, or use --as compose.")
+    is_changed = any("\r" in path or path != path.strip() for path in paths)
+    if ":" not in "".join(paths) and (is_changed or any(_csv_field(path) != path for path in paths)):
         return "--volume", ":".join((*paths, "ro"))
+    if is_changed:
+        raise UsageError(f"docker run cannot mount {paths[0]!r}. Rename it, or use --as compose.")
     return "--mount", ",".join(map(_csv_field, ("type=bind", f"source={paths[0]}", f"target={paths[1]}", "readonly")))
 
 

@@ -9,10 +9,9 @@ from trtdoctor.launch.forms import common
 from trtdoctor.launch.server import OWN_FILES, PORT, Placement
 from trtdoctor.launch.shell import comment
 from trtdoctor.launch.yaml_text import to_yaml
+from trtdoctor.matrix.node_labels import MAJOR, node_labels, pod_placement
 
 Manifest = dict[str, Any]
-# As NVIDIA's GPU Feature Discovery sets them.
-_MAJOR, _MINOR, _PRODUCT = (f"nvidia.com/gpu.{name}" for name in ("compute.major", "compute.minor", "product"))
 
 
 def _literal(text: str) -> str:
@@ -42,7 +41,7 @@ def manifests(placement: Placement) -> str:
     pod = {
         # Kubernetes would name variables after every Service, and these servers read settings from theirs.
         "enableServiceLinks": False,
-        **_filled(_scheduling(placement)),
+        **_scheduling(placement),
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
         "containers": [_container(placement, [mount for mount, _ in mounts])],
         "volumes": [{"name": mount["name"], **source} for mount, source in mounts],
@@ -110,28 +109,11 @@ def _volumes(placement: Placement) -> Iterator[tuple[Manifest, Manifest]]:
 
 
 def _scheduling(placement: Placement) -> Manifest:
-    case = placement.job.case
-    gpu, plan = case.deployment.gpu, next((plan for plan in case.engine.plans if plan.device), None)
-    if gpu and gpu.given != "local":
-        # An instance type and a label of GKE's are on the node without GPU Feature Discovery.
-        if instance := next((name for name in case.matrix.instances if gpu.name.endswith(f" in {name}")), None):
-            return {"nodeSelector": {"node.kubernetes.io/instance-type": instance}}
-        if re.fullmatch(r"nvidia-[a-z0-9-]+", gpu.given):
-            return {"nodeSelector": {"cloud.google.com/gke-accelerator": gpu.given}}
-        names = [re.sub(r"[^\w. -]", "", name).replace(" ", "-") for row in gpu.rows for name in row.names]
-        label = gpu.given.replace(" ", "-")
-        products = [label] if any(re.match(f"{re.escape(name)}(-MIG|-SHARED|\\Z)", label) for name in names) else names
-        if products:
-            return (
-                {"nodeSelector": {_PRODUCT: products[0]}} if len(products) == 1 else _require(_PRODUCT, "In", products)
-            )
-    if gpu is None and placement.runs_engine and plan and plan.hardware_compatibility == "ampere_plus":
-        return _require(_MAJOR, "Gt", ["7"])
-    sm = placement.job.sm if gpu or placement.runs_engine else None
-    return {"nodeSelector": {_MAJOR: str(sm // 10), _MINOR: str(sm % 10)}} if sm else {}
-
-
-def _require(key: str, operator: str, values: list[str]) -> Manifest:
-    terms = [{"matchExpressions": [{"key": key, "operator": operator, "values": values}]}]
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    return {"affinity": {"nodeAffinity": required}}
+    """A plan needs its own architecture. Weights go wherever there is a GPU, unless --gpu says where."""
+    case, sm = placement.job.case, placement.job.sm
+    gpu, levels = case.deployment.gpu, {plan.hardware_compatibility for plan in case.engine.plans}
+    if sm is None or not (gpu or placement.runs_engine):
+        return {}
+    if gpu is None and levels == {"ampere_plus"}:
+        return pod_placement({MAJOR: ["7"]}, "Gt")
+    return pod_placement(node_labels(gpu, sm, case.matrix))

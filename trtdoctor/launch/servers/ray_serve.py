@@ -3,7 +3,7 @@
 from importlib.resources import files
 from string import Template
 
-from trtdoctor.launch.server import OWN_FILES, PORT, Job, Server, Settings, known, mpi_environment
+from trtdoctor.launch.server import OWN_FILES, PORT, Job, Server, Settings, flags, known, mpi_environment
 from trtdoctor.launch.servers.trtllm_serve import PYTORCH_BY_DEFAULT, limits_of
 from trtdoctor.launch.shell import continued, script
 from trtdoctor.launch.tools import tools
@@ -14,6 +14,7 @@ _MODEL_NAME = "engine"
 
 def settings(job: Job) -> Settings:
     given = job.users_settings(["max_batch_size", "max_seq_len"])
+    # For the check: the app imports the class that loads engines, which is what this setting stands for.
     backend = "trt" if job.line >= PYTORCH_BY_DEFAULT else None
     chunks = job.chunks_context if job.line >= (0, 20) else None
     return known(backend=backend, enable_chunked_prefill=chunks) | given
@@ -22,11 +23,9 @@ def settings(job: Job) -> Settings:
 def _app(job: Job, chosen: Settings) -> str:
     limits, line = limits_of(job.config, chosen), job.line
     api = "tensorrt_llm.llmapi" if line >= (0, 15) else "tensorrt_llm.hlapi"
-    arguments = ["model=ENGINE", "tokenizer=TOKENIZER", f"tensor_parallel_size={job.config.tp or 1}"]
+    arguments = ["model=engine", "tokenizer=tokenizer", f"tensor_parallel_size={job.config.tp or 1}"]
     arguments += ["enable_chunked_prefill=True"] if chosen.get("enable_chunked_prefill") else []
     return Template(files(__package__).joinpath("ray_app.py.in").read_text(encoding="utf-8")).substitute(
-        engine=ascii(job.engine_folder()),
-        tokenizer=ascii(job.tokenizer()),
         model_name=ascii(_MODEL_NAME),
         gpus=job.ranks,
         batch=limits.batch or 1,
@@ -42,10 +41,24 @@ def _app(job: Job, chosen: Settings) -> str:
 def server(job: Job, image: str, chosen: Settings) -> Server:
     requirements = (
         "# An engine loads only on the TensorRT-LLM release that built it. The image already has this one.\n"
-        f"tensorrt_llm=={job.target.trtllm}\nray[serve]=={tools().ray.version}\n"
-    )
+        f"tensorrt_llm=={job.target.trtllm}\n"
+    ) + "".join(f"{pin}\n" for pin in tools().ray.requirements)
     install = f"python3 -m pip install --requirement {OWN_FILES}/requirements.txt\n"
-    start = install + continued([("python3", f"{OWN_FILES}/app.py", "0.0.0.0", str(PORT))])
+    places: Settings = {
+        "engine_dir": job.engine_folder(),
+        "tokenizer_dir": job.tokenizer(),
+        "host": "0.0.0.0",
+        "port": PORT,
+    }
+    start = install + continued(
+        [
+            (
+                "python3",
+                f"{OWN_FILES}/app.py",
+            ),
+            *((flag,) for flag in flags(places, "_")),
+        ]
+    )
     return Server(
         title="Ray Serve",
         image=image,

@@ -71,6 +71,7 @@ def _checked(job: Job, path: str, model: Model) -> str:
 
 def _mismatches(code: str, model: Model) -> list[str]:
     """Read from the text: the code is never run. Code that names no tensor at all shows nothing."""
+    code = re.split(r"\nclass (?!TritonPythonModel)", code)[0]  # the classes that follow are for images
     named = set(re.findall(r"""['"]([A-Z][A-Z_]+)['"]""", code))
     looked_up = re.findall(r"\w+", " ".join(re.findall(r"(?:in|out)put_names = \[(.*?)\]", code, re.DOTALL)))
     looked_up += re.findall(r"""\['parameters'\]\[\s*'(\w+)'\]""", code)
