@@ -54,7 +54,7 @@ def _value(name: str, option: Option, words: list[str]) -> Value:
     if not words:
         return True
     choices = " ".join(dict.fromkeys(choice for form in fitting for choice in form.choices.split()))
-    form = Form(fitting[-1].kind, "", choices)
+    form = Form(fitting[-1].kind, "", "" if option.role == "invocation" else choices)
     if form.kind == "list":
         return parse_value(f"--{name}", form, ",".join(words)) if choices else tuple(words)
     if len(words) > 1:

@@ -155,7 +155,7 @@ def _by_converter(settings: Settings, family: Family, model: dict[str, Any], bas
         )
     elif algorithm:
         raise _Impossible("")
-    if quantization.kv_cache == "FP8":
+    if quantization.kv_cache not in (None, "INT8"):
         raise _Impossible("")
     flags |= {"int8_kv_cache": True} if quantization.kv_cache else {}
     folders = [f"models/{folder}" for folder in family.folders if "/" in folder]
@@ -206,6 +206,8 @@ def _by_quantizer(settings: Settings, family: Family, model: dict[str, Any], bas
     qformat = QFORMATS.get(quantization.weights)
     is_quantized = quantization.weights or quantization.kv_cache
     if not is_quantized or qformat not in names_at(quantizer.formats, settings.line) or "quantization_config" in model:
+        raise _Impossible("")
+    if quantization.kv_cache not in (None, "INT8", "FP8"):
         raise _Impossible("")
     flags = base | {"qformat": qformat}
     flags |= {"kv_cache_dtype": quantization.kv_cache.lower()} if quantization.kv_cache else {}

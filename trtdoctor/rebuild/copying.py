@@ -33,8 +33,9 @@ def plans_suit(context: Context) -> bool:
 
 def repair_into_output(context: Context, progress: Progress) -> RebuildReport:
     engine, storage, workspace = context.source.engine, context.storage, context.workspace
-    has_generation = engine.generation_file is not None and engine.generation_file.content is not None
-    model = find_model(context) if context.request.model is not None or not has_generation else None
+    server, generation = context.deployment.runtime, engine.generation_file
+    lacks_file = server and server.generation_config != "unread" and not (generation and generation.content)
+    model = find_model(context) if context.request.model is not None or lacks_file else None
     repairs, findings = finishing.small_files(context, model)
     repairs = [*filter(None, [planning.strict_config(engine)]), *repairs]
     deployment = finishing.deployment_for(context, {})

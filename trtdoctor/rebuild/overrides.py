@@ -45,7 +45,7 @@ _RESPELLED = ("max_seq_len", "max_output_len", "kv_cache_type", "paged_kv_cache"
 
 def parse_value(name: str, form: Form, text: str) -> Value:
     """Raises UsageError with what the option takes."""
-    word, choices = text.strip().lower(), form.choices.split()
+    word, choices = text.strip().lower(), form.choices.lower().split()
     if form.kind in ("switch", "toggle"):
         if word not in _TRUTHS:
             raise UsageError(f"{name} takes enable or disable; got {text!r}.")
@@ -71,7 +71,7 @@ def _number(name: str, form: Form, text: str) -> int | float:
         number = math.nan
     if form.kind == "float" and not 0 < number <= 1:
         raise UsageError(f"{name} takes a number above 0 and up to 1; got {text!r}.")
-    if form.kind == "int" and not (name not in MAY_BE_ZERO) <= number < 1 << 31:
+    if form.kind == "int" and not (name.lstrip("-") not in MAY_BE_ZERO) <= number < 1 << 31:
         raise UsageError(f"{name} takes a positive whole number; got {text!r}.")
     return number
 
@@ -102,7 +102,7 @@ def _parse(assignment: str, settings: Settings) -> tuple[str, Value]:
     if name.endswith("_plugin") and "float16" in form.choices:
         form = Form("text", form.default, "auto " + form.choices.removeprefix("auto "))
     value = parse_value(name, form, text)
-    is_off = not is_on(value) or value == form.default
+    is_off = not is_on(value) or (option.essential and value == form.default)
     if not option.at(settings.line) and not (name in _RESPELLED or option.variable_at(settings.line) or is_off):
         raise UsageError(f"{name} cannot be set for this target. {option.why_absent(settings.line)}")
     return name, value

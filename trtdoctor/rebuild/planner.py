@@ -1,6 +1,7 @@
 """Decides a rebuild, and refuses what cannot work. It reads small files and writes nothing."""
 
 import os
+import posixpath
 from collections.abc import Iterator
 from typing import Any
 
@@ -295,8 +296,8 @@ def _use_model(plan: Plan, unseen: str | None) -> None:
         else:
             plan.model_dir = context.workspace.path("model") if context.request.emit else weights.hub_snapshot(model)
             plan.inputs += [] if context.request.emit else [Input(plan.model_dir)]
-    if isinstance(dataset := settings.get("calib_dataset"), str) and os.path.isabs(dataset):
-        plan.inputs.append(Input(dataset))
+    if isinstance(dataset := settings.get("calib_dataset"), str) and os.path.isabs(dataset) and os.path.exists(dataset):
+        settings.values["calib_dataset"] = _input(plan, dataset, "calibration")
     plan.checkpoint_dir = context.workspace.checkpoint
     plan.routes = routes(settings, config, plan.model_dir, plan.checkpoint_dir)
     if needs_calibration(quantization_of(settings)):
@@ -323,7 +324,8 @@ def _place_adapters(plan: Plan) -> None:
     placed = []
     for index, name in enumerate(settings.texts("lora_dir")):
         # The builder copied each adapter into the engine's folder, and recorded its path from there.
-        path = context.storage.public(name) if "lora_dir" in settings.chosen else join(context.source.engine.path, name)
+        own = join(context.source.engine.path, posixpath.normpath(f"/{name}").lstrip("/"))
+        path = context.storage.public(name) if "lora_dir" in settings.chosen else own
         entry = context.storage.stat(path)
         needed = context.storage.stat(join(path, "adapter_config.json")) if entry.kind == "directory" else entry
         if needed.kind != "file" and not context.request.emit:

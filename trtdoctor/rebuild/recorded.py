@@ -64,7 +64,7 @@ def conversion_values(config: EngineConfig) -> dict[str, Value]:
         "group_size": quantization.get("group_size") if algorithm.endswith(("AWQ", "GPTQ")) else None,
         "smoothquant": quantization.get("smoothquant_val") if algorithm.endswith("_PLUGIN") else None,
     }
-    # Version 0.10 and older choose expert parallelism with a mode.
+    # Up to 0.10, converters choose expert parallelism with a mode.
     if positive(model.get("moe_num_experts")) and model.get("moe_tp_mode") == 1:
         found["moe_ep_size"] = config.tp
     typed = {name: _typed(name, CONVERSION[name], value) for name, value in found.items()}
@@ -99,7 +99,8 @@ def recorded_settings(config: EngineConfig, line: Line) -> Settings:
 def _read_other_spellings(config: EngineConfig, settings: Settings) -> None:
     values, plugins = settings.values, config.plugins
     values["max_seq_len"] = config.limits["max_seq_len"]
-    values["kv_cache_type"] = config.kv_cache_type
+    is_known = config.kv_cache_type in ("paged", "continuous", "disabled")
+    values["kv_cache_type"] = config.kv_cache_type if is_known else None
     if config.recurrent and isinstance(plugins.get("paged_state"), bool):
         values["kv_cache_type"] = "paged" if plugins["paged_state"] else "continuous"
     values["speculative_decoding_mode"] = config.speculative_decoding

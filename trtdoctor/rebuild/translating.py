@@ -107,6 +107,8 @@ def _carry(settings: Settings, given: dict[str, Value], origins: Sequence[Line])
                 settings.account(
                     "kv_cache_type", "renamed", None, values["kv_cache_type"], f"It takes the place of {name}."
                 )
+        elif name == "cluster_key":
+            settings.account(name, "dropped", value, None, "It names the guide's GPU. The builder finds out yours.")
         elif name == "timing_cache" and not form_of(name, line):
             settings.account(name, "dropped", value, None, build_options().options[name].why_absent(line))
         elif (

@@ -38,6 +38,8 @@ def comparable_sizes(engine: EngineConfig) -> dict[str, int]:
     sizes = sizes_of(engine.model)
     if engine.architecture not in _PLAIN_MLP:
         sizes.pop("intermediate_size", None)
+    if engine.recurrent:
+        sizes.pop("num_attention_heads", None)  # Mamba's converter writes the number of ranks there
     if engine.model.get("remove_duplicated_kv_heads"):
         sizes.pop("num_key_value_heads", None)
     elif engine.legacy and (heads := positive(engine.model.get("num_kv_heads"))):

@@ -88,10 +88,16 @@ def strict_config(engine: Engine) -> Repair | None:
     return Repair(name=CONFIG, action="rewrite", reason=_quirks(file)[0], text=text, before=file.text)
 
 
+def _unquoted(value: object) -> object:
+    """A number that was typed in quotes."""
+    is_number = isinstance(value, str) and re.fullmatch(r"[0-9]{1,15}(\.[0-9]{1,20})?", value.strip())
+    return float(str(value)) if is_number else value
+
+
 def _tokens(value: object) -> list[int]:
-    listed = value if isinstance(value, list) else [value]
-    whole = [int(token) for token in listed if isinstance(token, float) and token.is_integer()]
-    return [token for token in listed if type(token) is int and token >= 0] + whole
+    listed = [_unquoted(token) for token in (value if isinstance(value, list) else [value])]
+    whole = [int(token) if isinstance(token, float) and token.is_integer() else token for token in listed]
+    return [token for token in whole if type(token) is int and token >= 0]
 
 
 def model_generation_config(model: SourceModel) -> dict[str, Any]:
@@ -101,7 +107,7 @@ def model_generation_config(model: SourceModel) -> dict[str, Any]:
     content = dict(model.json(GENERATION_CONFIG).content or special)
     if eos := _tokens(content.get("eos_token_id")) or _tokens(special.get("eos_token_id")):
         content["eos_token_id"] = eos
-    return {key: value for key, value in content.items() if key not in _SAMPLING or json_type(value) == "a number"}
+    return content
 
 
 def generation_config(case: Case, storage: Storage, model: SourceModel | None) -> Repair | None:
@@ -138,7 +144,10 @@ def _for_tgi(content: dict[str, Any], case: Case, model: SourceModel | None, rea
     content = dict(content)
     for key in _SAMPLING:
         if key in content and json_type(content[key]) not in ("a number", "a boolean"):
-            reasons.append(f"{key} is {json_type(content.pop(key))}, on which TGI aborts")
+            reasons.append(f"{key} is {json_type(content[key])}, on which TGI aborts")
+            content[key] = _unquoted(content[key])
+            if not isinstance(content[key], float):
+                del content[key]
     vocab_size = case.engine.config and case.engine.config.vocab_size
     eos = _tokens(content.get("eos_token_id"))
     if model is not None and (not eos or (vocab_size and max(eos) >= vocab_size)):
