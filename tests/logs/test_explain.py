@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 import gzip
 import io
 import sys
@@ -13,6 +14,7 @@ from tests.support.logs import (
     DESERIALIZE,
     EMPTY_JSON,
     ERRORS,
+    FORMS,
     OTHER_GPU,
     STARTED,
     TGI,
@@ -169,6 +171,15 @@ def test_the_edge_of_a_piece_never_parts_a_warning_from_its_level():
         for index in range(60_000)
     )
     assert explain(log).findings == ()
+
+
+def test_an_unknown_error_in_a_table_is_shown_whole():
+    (line,) = explain(FORMS["table"]("Assertion failed: something that is brand new")).lines
+    assert "UNAVAILABLE: Internal: Assertion failed: something that is brand new" in line.text
+
+
+def test_a_table_deep_in_a_long_compose_log():
+    assert explain(FORMS["compose"](FILLER * 20_000) + FORMS["table-in-compose"](OTHER_GPU)).findings[0].found == "8.6"
 
 
 def test_line_numbers_hold_over_many_pieces():

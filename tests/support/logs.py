@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """Error texts with the rule that each stands for, and the ways in which logs reach people."""
 
 import gzip

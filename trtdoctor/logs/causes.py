@@ -97,12 +97,13 @@ def to_finding(cause: Cause, knowledge: Knowledge, log: str, engine: str | None,
     message = sentences(meaning.message, values)
     if meaning.rule == "tensorrt-version" and (sides := _inferred_sides(knowledge)):
         message += f" The {sides} TensorRT is inferred from the matrix."
+    advice = _remedy(cause, knowledge, engine)
     return finding(
         meaning.rule,
         severity,
         Location(log, cause.hit.line.line),
         message,
-        _remedy(cause, knowledge, engine),
+        advice if engine else advice.replace("(MODEL is", f"({ENGINE_PLACEHOLDER} is the engine's folder; MODEL is"),
         fill(meaning.found, values) or None,
         fill(meaning.expected, values) or None,
     )

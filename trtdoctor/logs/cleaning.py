@@ -21,7 +21,7 @@ _PREFIX = re.compile(
     ){1,4}""",
     re.VERBOSE,
 )
-_SAMPLE = 1024
+_SAMPLE, _LONG = 1 << 10, 1 << 16
 _JSON_LINE = re.compile(rb'\n\{ ?"[^\n]*')
 _MESSAGE_KEYS = frozenset(
     {"log", "message", "msg", "textpayload", "text", "line", "body", "content", "event", "@message", "_raw"}
@@ -43,7 +43,7 @@ def clean(piece: bytes) -> bytes:
     if b"\r" in piece:
         piece = piece.replace(b"\r\n", b"\n").replace(b"\r", SOFT_BREAK if b"\n" in piece else b"\n")
     text = _without_prefixes(_without_colour(b"\n" + piece))
-    if b"\n{" in text:
+    if b"{" in text and b"\n{" in text:
         text = _without_prefixes(_without_colour(_JSON_LINE.sub(_json_message, text)))
     if b"\\" in text:
         text = _replace(text, _ESCAPES if _WINDOWS_PATH.search(text) else _ESCAPES | _ESCAPED_SPACE)
@@ -68,9 +68,21 @@ def _without_colour(text: bytes) -> bytes:
 
 
 def _without_prefixes(text: bytes) -> bytes:
+    prefix = _sampled_prefix(text)
+    if prefix and prefix.endswith(b"| ") and len(text) >= _LONG:
+        text = text.replace(prefix, b"\n")  # Compose's rarely changes, and this is several times faster
+        prefix = _sampled_prefix(text)
+    return _PREFIX.sub(b"\n", text) if prefix else text
+
+
+def _sampled_prefix(text: bytes) -> bytes | None:
     """A collector prefixes every line, so a few samples of a long text tell whether there is one."""
-    samples = range(0, len(text), _SAMPLE if len(text) < 64 * _SAMPLE else len(text) // 16)
-    return _PREFIX.sub(b"\n", text) if any(_PREFIX.search(text, at, at + _SAMPLE) for at in samples) else text
+    if len(text) < _LONG:
+        match = _PREFIX.search(text)
+    else:
+        samples = (_PREFIX.search(text, at, at + _SAMPLE) for at in range(0, len(text), len(text) // 16))
+        match = next(filter(None, samples), None)
+    return match[0] if match else None
 
 
 def _json_message(match: re.Match[bytes]) -> bytes:

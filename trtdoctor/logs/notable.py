@@ -21,8 +21,8 @@ _RANKS = (
     (re.compile(r""), 2),
 )
 _KEPT, _SHOWN = 8, 200
-# Past this many, only a few lines at each end of a window are looked at.
-_BUDGET, _SAMPLE = 5_000, 4
+# Past this many, only a few lines at the end of each window are looked at.
+_BUDGET, _SAMPLE, _SAMPLED_BYTES = 5_000, 3, 1 << 14
 
 
 class NotableLines:
@@ -35,6 +35,8 @@ class NotableLines:
 
     def read(self, window: Window, start: int) -> None:
         self._last = window
+        if self._budget <= 0:
+            start = max(start, len(window.text) - _SAMPLED_BYTES)
         matches = self._words.find_matches_as_indexes(window.text[start:])
         if len(matches) > max(self._budget, 2 * _SAMPLE):
             matches = matches[: max(self._budget, _SAMPLE)] + matches[-_SAMPLE:]

@@ -37,7 +37,7 @@ class Scan:
         self._seen: Counter[Text] = Counter()
         self._trouble_texts = [text for signature in data.trouble for text in _texts(signature)]
         named = [text for signature in (*data.fact, *data.start, *data.cause) for text in _texts(signature)]
-        self._watch(named + self._trouble_texts)
+        self._watch(named)
         self.notable = NotableLines(data.noise)
         self.start: Hit | None = None
         self.trouble: Hit | None = None  # the first line at error level after the start
@@ -77,6 +77,9 @@ class Scan:
                 self._hits.append(hit)
         if self.start is None and present:
             self.start = next(iter(self.hits(signatures().start)), None)
+            if self.start:
+                present += self._trouble_texts
+                self._watch(self._texts + self._trouble_texts)
         if self.start and self.trouble is None:
             begin = max(begin, self.start.position - self._offset)
             texts = [text for text in present if text in self._trouble_texts]

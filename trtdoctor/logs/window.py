@@ -5,7 +5,6 @@ from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
 
-from trtdoctor.logs.cleaning import SOFT_BREAK
 from trtdoctor.logs.results import Line
 from trtdoctor.logs.secrets import without_secrets
 from trtdoctor.wording import shorten
@@ -60,23 +59,25 @@ class Window:
         start = self.position(flat_start)
         return without_secrets(_readable(_BREAK.sub(b"", self.text[start : self._end_of_line(start)]))).rstrip('| ."')
 
-    def _end_of_line(self, start: int) -> int:
+    def _end_of_line(self, start: int, reach: int = _LONGEST_LINE) -> int:
         """Where the line ended before a table or a terminal cut it."""
-        limit = min(start + _LONGEST_LINE, len(self.text))
-        for match in _LINE_END.finditer(self.text, start, limit):
-            if not (_FULL_CELL.match(self.text, max(match.start() - 4, 0)) or self._is_wrapped(match.start())):
-                return match.start()
-        return limit
+        limit = min(start + reach, len(self.text))
+        ends = (match.start() for match in _LINE_END.finditer(self.text, start, limit))
+        return next((end for end in ends if not self._goes_on(end)), limit)
+
+    def _goes_on(self, line_end: int) -> bool:
+        if self.text[line_end - 1 : line_end] == b"|":
+            return _FULL_CELL.match(self.text, max(line_end - 4, 0)) is not None
+        return self.text[line_end : line_end + 1] == b"\n" and self._is_wrapped(line_end)
 
     def _is_wrapped(self, line_end: int) -> bool:
         """A terminal cuts every long line at one width, and no line is longer."""
         lines = self.text[max(0, line_end - 2000) : line_end + 2000].split(b"\n")
         own = line_end - self.text.rfind(b"\n", 0, line_end) - 1
-        is_full = (
-            _NARROWEST_TERMINAL <= own == max(map(len, lines)) and self.text[line_end - 1 : line_end + 1] != b"|\n"
-        )
+        if not _NARROWEST_TERMINAL <= own == max(map(len, lines)):
+            return False
         # Ranks that repeat one line also give lines of one length.
-        return is_full and len({line.translate(None, b"0123456789") for line in lines if len(line) == own}) > 1
+        return len({line.translate(None, b"0123456789") for line in lines if len(line) == own}) > 1
 
     def number(self, position: int) -> int:
         return self._first_line + self.text.count(b"\n", 0, position)
@@ -84,14 +85,14 @@ class Window:
     def excerpt(self, start: int, end: int) -> str:
         """The lines that hold this range, joined, and bounded in length. `shown` makes it fit for a report."""
         floor = max(0, start - _LEAD)
-        begin = max(self.text.rfind(b"\n", floor, start), self.text.rfind(SOFT_BREAK, floor, start)) + 1
+        ends = [match.start() for match in _LINE_END.finditer(self.text, floor, start)]
+        begin = next((end + 1 for end in reversed(ends) if not self._goes_on(end)), 0)
         is_cut = not begin and floor > 0
         if is_cut:
             # Starting inside a credential would hide what it is from the filter.
             begin = self.text.find(b" ", floor, start) + 1 or start
-        rest = _LINE_END.split(self.text[end : end + 2 * _LONGEST_LINE], maxsplit=1)[0]
-        joined = _BREAK.sub(b"", self.text[begin:end]) if end > start else self.text[begin:end]
-        return "..." * is_cut + _readable(joined + rest).strip("| ")
+        text = self.text[begin : self._end_of_line(end, 2 * _LONGEST_LINE)]
+        return "..." * is_cut + _readable(_BREAK.sub(b"", text) if b"\n" in text else text).strip("| ")
 
     def line(self, start: int, end: int) -> Line:
         return shown(self.number(start), self.excerpt(start, end))

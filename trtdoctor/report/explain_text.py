@@ -26,10 +26,9 @@ def explain_page(explanation: Explanation, has_engine: bool, width: int | None =
         page.gap()
         page.line(("Candidates" if has_engine else "Candidates, which --engine PATH can tell apart", "bold"))
     for candidate in explanation.candidates:
-        why = candidate.reason if candidate.status == "possible" and candidate.reason else None
+        why = candidate.reason if candidate.status == "possible" else None
         label = (f"{candidate.status.replace('-', ' '):<11}", _STATUS_STYLES[candidate.status])
-        text = f"{candidate.rule}: {RULES[candidate.rule]}" + (f" ({why})" if why else "")
-        page.paragraph(text, indent=2, label=label)
+        page.paragraph(f"{candidate.rule}: {why or RULES[candidate.rule]}", indent=2, label=label)
     if explanation.lines:
         page.gap()
         page.line(("Most worth reading" if explanation.verdict == "unrecognised" else "From the log", "bold"))

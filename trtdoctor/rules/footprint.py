@@ -66,7 +66,7 @@ def footprint_of(case: Case) -> Footprint | None:
 
 
 def _buffers(config: EngineConfig) -> int:
-    """Activations of one layer for a full batch of tokens, and logits. docs/memory.md compares it with real logs."""
+    """Activations of one layer for a full batch of tokens, and logits."""
     limits, hidden, vocabulary = config.limits, config.hidden_size or 0, config.vocab_size or 0
     batch = limits["max_batch_size"] or 1
     packed = limits["max_num_tokens"] if config.plugins.get("remove_input_padding") else None
