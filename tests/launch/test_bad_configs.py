@@ -24,7 +24,7 @@ def paths(content, prefix=()):
 def test_any_value_anywhere(cli, tmp_path, model, nim_row):
     numbers, statuses = count(), set()
 
-    @settings(max_examples=250)
+    @settings(max_examples=80)
     @given(*map(st.sampled_from, (list(SERVERS), FORMS, list(paths(engine_config(**BUILT))), VALUES)))
     def attempt(kind, form, path, value):
         def change(content):

@@ -109,4 +109,5 @@ def test_aiperfs_parser_takes_the_command(launch, tmp_path, model):
     assert done.returncode == 0, done.stdout + done.stderr
     benchmark = json.loads(done.stdout.splitlines()[-1])["benchmark"]
     assert (benchmark["endpoint"]["type"], benchmark["endpoint"]["streaming"]) == ("completions", True)
+    assert benchmark["endpoint"]["extra"] == {"ignore_eos": True}
     assert (benchmark["phases"][-1]["concurrency"], benchmark["tokenizer"]["name"]) == (7, str(model))

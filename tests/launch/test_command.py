@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.launch.support import argv_of, mounts_of
-from tests.support.engines import write, write_engine, write_model
+from tests.support.engines import edit_json, write, write_engine, write_model
 from tests.support.reports import commands
 from tests.support.schemas import assert_schema_is_current, assert_valid
 from trtdoctor.launch.request import LaunchReport
@@ -76,6 +76,7 @@ def test_an_image_is_kept_as_it_was_typed(launch, engine):
         ((*TGI, "--set", "port=1"), "does not take port"),
         ((*TGI, "--set", "max_totl_tokens=1"), "max_total_tokens"),
         (("--target", "vllm", "--set", "max_num_seqs=0"), "positive"),
+        (("--target", "vllm", "--set", "tensor_parallel_size=5"), "24 attention heads"),
         (("--target", "vllm:0.6.0"), "0.11.0 and later"),
         (("--target", "vllm:$(id)"), "not the name of an image"),
     ],
@@ -173,3 +174,8 @@ def test_a_link_to_another_folder_does_not_expose_it(launch, engine, tmp_path):
     (engine / "notes.txt").symlink_to(notes := write(tmp_path / "notes.txt", ""))
     done = launch(engine, *TGI)
     assert "private" not in (done.folder / "serve.sh").read_text() and str(notes) in done.notes[0]
+
+
+def test_a_check_that_could_not_run_is_named(launch, engine):
+    edit_json(engine / "config.json", lambda config: config.update(version="0.17.0.dev2024121700"))
+    assert "Nothing was written, because 0.17.0.dev2024121700" in launch(engine, *TGI, status=3).text

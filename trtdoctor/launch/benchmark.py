@@ -54,6 +54,7 @@ def benchmark_script(placement: Placement, tokenizer: str, on_hub: bool) -> str:
         ("--url", f"http://{address.reached()}", "--endpoint-type", "completions", "--streaming"),
         ("--tokenizer", folder),
     ]
+    rows += [("--extra-inputs", "ignore_eos:true")] if placement.server.takes_ignore_eos else []
     comments = [f"Measures the running server with AIPerf: pip install aiperf=={tools().aiperf.version}", _OWN_OPTIONS]
     return script(comments, continued(rows + _load_flags(load), then='"$@"'))
 

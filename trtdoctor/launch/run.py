@@ -26,7 +26,7 @@ from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.matrix.gpus import Gpu
 from trtdoctor.matrix.versions import minor
 from trtdoctor.repair.model import open_model
-from trtdoctor.repair.refusal import Refused, bad_input, refuse_on_error
+from trtdoctor.repair.refusal import Refused, bad_input, caution, refuse_on_error
 from trtdoctor.results import Finding, Location, Skipped
 from trtdoctor.rules import hardware, tokenizer
 from trtdoctor.rules.case import Case, finding
@@ -127,12 +127,14 @@ def _admitted(found: Iterable[Finding | Skipped]) -> tuple[Finding, ...]:
         return findings
     if verdict == "incompatible":
         raise Refused(*findings)
-    reasons = {skip.reason: skip.rule for skip in reversed(skipped) if skip.blocking}
-    undecided = [
-        finding(rule, "warning", Location(), f"Nothing was written, as this could not be decided: {reason}.", "")
-        for reason, rule in reversed(reasons.items())
-    ]
-    raise Refused(*findings, *undecided, status=3)
+    findings = tuple(
+        replace(one, message=f"{one.message} So nothing was written.") if one.rule == "unknown-target" else one
+        for one in findings
+    )
+    if not any(one.rule == "unknown-target" for one in findings):
+        reasons = {skip.reason: skip.rule for skip in skipped if skip.blocking}
+        findings += tuple(caution(rule, f"Nothing was written, because {reason}.") for reason, rule in reasons.items())
+    raise Refused(*findings, status=3)
 
 
 def _engine_server(job: Job, parts: Sequence[Engine]) -> tuple[Server, tuple[Finding, ...]]:

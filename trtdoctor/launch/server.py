@@ -47,6 +47,7 @@ class Server(Struct, frozen=True, kw_only=True):
     api: Literal["openai", "triton"] = "openai"
     model_name: str
     request_fields: Mapping[str, object] = {}  # what a request needs besides its text and length
+    takes_ignore_eos: bool = False
     limits: Limits
     changes: tuple[Change, ...] = ()
     notes: tuple[str, ...] = ()
@@ -113,7 +114,7 @@ class Job(Struct, frozen=True, kw_only=True):
     def users_settings(self, allowed: Collection[str]) -> Settings:
         given = self.case.deployment.settings
         if others := [name for name in given if name not in allowed]:
-            takes = f"Here it takes {listing(sorted(allowed), limit=60)}." if allowed else "Here it takes none."
+            takes = f"Here it takes {listing(sorted(allowed), limit=60)}."
             raise UsageError(f"launch does not take {listing(others, 'or')} from --set. {takes}")
         return {name: setting.value for name, setting in given.items()}
 

@@ -1,5 +1,6 @@
 """NIM 1.x on a prebuilt engine: the model's own small files, with the engine in a folder below them."""
 
+from trtdoctor.deployment.servers.others import NIM_ENGINE_FOLDER, NIM_ENGINE_SWITCHES
 from trtdoctor.engine.directory import CONFIG
 from trtdoctor.errors import UsageError
 from trtdoctor.launch.server import Job, Server, Settings, as_text, known, mpi_environment
@@ -13,7 +14,7 @@ from trtdoctor.storage.backend import StorageError
 from trtdoctor.storage.mounts import below
 from trtdoctor.wording import command, remedy
 
-_FOLDER, _INSIDE, _ENGINE = "nim-model", "/models/nim", "trtllm_engine"
+_FOLDER, _INSIDE = "nim-model", "/models/nim"
 _MODEL_NAME = "engine"
 _SMALL_FILES = (
     *(CONFIG, "generation_config.json", "model.safetensors.index.json", "added_tokens.json", "chat_template.jinja"),
@@ -38,7 +39,7 @@ def row_advice(image: str | None) -> str:
 
 
 def settings(job: Job) -> Settings:
-    return job.users_settings(())
+    return job.users_settings(["nim_max_model_len"])
 
 
 def server(job: Job, image: str, chosen: Settings) -> Server:
@@ -53,7 +54,7 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
         copies |= {
             n: data for n, data in _small_files(open_model(job.storage, request.tokenizer)).items() if n != CONFIG
         }
-    job.volumes.add(job.case.engine.path, "engine", at=f"{_INSIDE}/{_ENGINE}")
+    job.volumes.add(job.case.engine.path, "engine", at=f"{_INSIDE}/{NIM_ENGINE_FOLDER}")
     if any(below(volume.inside, _INSIDE) is not None for volume in job.volumes.all[1:]):
         raise UsageError(f"{job.case.engine.path} has links to its parent folder. For NIM, copy it with cp -rL.")
     job.volumes.all.insert(0, Volume(_INSIDE, _FOLDER))
@@ -63,8 +64,8 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
         NIM_TENSOR_PARALLEL_SIZE=config.tp,
         NIM_PIPELINE_PARALLEL_SIZE=config.pp,
         # Late 1.x releases run PyTorch without these.
-        NIM_USE_TRTLLM_LEGACY_BACKEND=1,
-        NIM_DISABLE_TRTLLM_PYTORCH_RT=1,
+        **dict.fromkeys(NIM_ENGINE_SWITCHES, 1),
+        **{name.upper(): value for name, value in chosen.items()},
     )
     return Server(
         title="NIM (unverified)",
@@ -74,9 +75,9 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
         gpus=job.ranks,
         ready_path="/v1/health/ready",
         # A read-only mount must already hold the folder that another is mounted on.
-        copies={f"{_FOLDER}/{name}": data for name, data in (copies | {f"{_ENGINE}/.keep": b""}).items()},
+        copies={f"{_FOLDER}/{name}": data for name, data in (copies | {f"{NIM_ENGINE_FOLDER}/.keep": b""}).items()},
         model_name=_MODEL_NAME,
-        limits=limits_of(config, chosen),
+        limits=limits_of(config, known(max_seq_len=chosen.get("nim_max_model_len"))),
         notes=_NOTES,
     )
 

@@ -12,8 +12,8 @@ from trtdoctor.repair.refusal import refuse_on_error
 
 _OPTIONS = {
     "backend": Option(choices=("pytorch",)),
-    **dict.fromkeys(("tp_size", "pp_size", "ep_size"), Option(int, "batch_size")),
-    **dict.fromkeys(("max_batch_size", "max_num_tokens", "max_seq_len", "max_beam_width"), Option(int, "batch_size")),
+    **dict.fromkeys(("tp_size", "pp_size", "ep_size"), source.COUNT),
+    **dict.fromkeys(("max_batch_size", "max_num_tokens", "max_seq_len", "max_beam_width"), source.COUNT),
     **dict.fromkeys(("enable_block_reuse", "enable_chunked_prefill", "trust_remote_code"), Option(bool)),
     "kv_cache_dtype": Option(choices=("auto", "fp8", "nvfp4")),
     "kv_cache_free_gpu_memory_fraction": Option(float, "memory_fraction", aliases=("free_gpu_memory_fraction",)),
@@ -54,9 +54,8 @@ def server(job: Job, image: str) -> Server:
     if (beams := config.limits["max_beam_width"] or 1) > 1:
         detail = f"It is left at 1, so that plain requests work. For beam search, --set max_beam_width={beams}."
         changes.append(Change("max_beam_width", "changed", detail))
-    if "kv_cache_dtype" in chosen and not weights.quantization:
-        detail = "The cache is in FP8, but calibrated scales for it come only with a quantized checkpoint."
-        changes.append(Change("kv_cache_quant_algo", "needs-quantized-checkpoint", detail))
+    if chosen.get("kv_cache_dtype") == "fp8":
+        changes += source.fp8_cache(weights)
     changes += source.quantized_weights(job, weights)
     rest = dict(chosen)
     options = cache_options(rest) | _lora(job, changes)
@@ -76,6 +75,7 @@ def server(job: Job, image: str) -> Server:
         gpus=gpus,
         files=files,
         model_name=model if weights.model.on_hub else posixpath.basename(model),
+        takes_ignore_eos=True,
         limits=Limits(prompt, number(chosen, "max_seq_len"), number(chosen, "max_batch_size")),
         changes=tuple(source.carried(chosen, given, _SOURCES, changes)),
         notes=tuple(source.remote_code_note(weights, chosen)),

@@ -1,9 +1,10 @@
 """Text Generation Inference with its TensorRT-LLM backend."""
 
+from trtdoctor.deployment.startup.containers import TGI_FOLDER
 from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, mpi_environment, number, smallest
+from trtdoctor.rules.remedies import TGI_LAUNCHER
 from trtdoctor.rules.serving import longest_prompt
 
-_PROGRAMS = "/usr/local/tgi/bin"
 _OURS = ("auth_token", "executor_worker", "hostname", "model_id", "port", "tokenizer_config_path", "tokenizer_name")
 _SWITCHES = ("json_output", "messages_api_enabled")
 
@@ -30,7 +31,7 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
     fixed: Settings = {
         "model_id": job.engine_folder(),
         "tokenizer_name": job.tokenizer(),
-        "executor_worker": f"{_PROGRAMS}/executorWorker",
+        "executor_worker": f"{TGI_FOLDER}/executorWorker",
         # Otherwise TGI binds to Docker's HOSTNAME variable, where the health check does not reach it.
         "hostname": "0.0.0.0",
         "port": PORT,
@@ -40,7 +41,7 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
         title="TGI",
         image=image,
         # Some tags have no entrypoint of TGI's.
-        entrypoint=f"{_PROGRAMS}/text-generation-launcher",
+        entrypoint=TGI_LAUNCHER,
         arguments=tuple(flags(fixed | chosen, "-")),
         environment=mpi_environment(job.ranks),
         secrets=job.tokenizer_secrets,

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from trtdoctor.deployment.triton.templates import TEMPLATES
 from trtdoctor.errors import UsageError
 from trtdoctor.launch.server import Job
 from trtdoctor.launch.servers.triton_models import Model
@@ -13,14 +14,9 @@ from trtdoctor.rules.case import finding
 from trtdoctor.wording import command, listing, remedy
 
 PYTHON_MODELS = ("preprocessing", "postprocessing")
-IN_IMAGE = "/app/all_models/inflight_batcher_llm"
+IN_IMAGE = f"/app{TEMPLATES}"
 IN_IMAGE_SINCE = (0, 17)  # Triton 25.01
-_PLACES = (
-    "all_models/inflight_batcher_llm",
-    "triton_backend/all_models/inflight_batcher_llm",
-    "inflight_batcher_llm",
-    "",
-)
+_PLACES = (TEMPLATES[1:], f"triton_backend{TEMPLATES}", os.path.basename(TEMPLATES), "")
 _MOVED_TO_TRTLLM = (0, 20)
 _LARGEST = 256 << 10
 

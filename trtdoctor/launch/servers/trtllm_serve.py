@@ -82,5 +82,6 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
         gpus=job.ranks,
         files=files,
         model_name=posixpath.basename(engine),
+        takes_ignore_eos=True,
         limits=limits_of(job.config, chosen),
     )

@@ -17,12 +17,12 @@ from trtdoctor.storage.backend import is_remote
 
 _NGC_TAG = r"\d\d\.\d\d(\.\w+)?-py3"
 _OPTIONS = {
-    "tensor_parallel_size": Option(int, "batch_size"),
-    "pipeline_parallel_size": Option(int, "batch_size"),
+    "tensor_parallel_size": source.COUNT,
+    "pipeline_parallel_size": source.COUNT,
     "dtype": Option(choices=("auto", "float16", "bfloat16", "float32")),
-    "max_model_len": Option(int, "total_tokens"),
-    "max_num_seqs": Option(int, "batch_size"),
-    "max_num_batched_tokens": Option(int, "batch_tokens"),
+    "max_model_len": source.COUNT,
+    "max_num_seqs": source.COUNT,
+    "max_num_batched_tokens": source.COUNT,
     "kv_cache_dtype": Option(),
     "quantization": Option(),
     "enable_prefix_caching": Option(bool),
@@ -87,10 +87,9 @@ def _precision(job: Job, weights: Weights, changes: list[Change]) -> Settings:
     else:
         changes += source.quantized_weights(job, weights)
     cache = "fp8" if config.quantization.kv_cache == "FP8" and has_fp8 else None
-    if cache and not weights.quantization:
-        detail = "The cache is in FP8, but calibrated scales for it come only with a quantized checkpoint."
-        changes.append(Change("kv_cache_quant_algo", "needs-quantized-checkpoint", detail))
-    elif config.quantization.kv_cache == "FP8" and not cache:
+    if cache:
+        changes += source.fp8_cache(weights)
+    elif config.quantization.kv_cache == "FP8":
         changes.append(Change("kv_cache_quant_algo", "changed", "The cache is not quantized on a GPU before SM 8.0."))
     return known(dtype=dtype, quantization=method, kv_cache_dtype=cache)
 
@@ -156,6 +155,9 @@ def server(job: Job, image: str) -> Server:
             Change("max_beam_width", "no-equivalent", f"vLLM has no limit of {beams}; a request asks for beams.")
         )
     changes += source.without_equivalent(job)
+    heads, split = positive(weights.config.get("num_attention_heads")), number(given, "tensor_parallel_size")
+    if heads and split and heads % split:
+        raise UsageError(f"The model's {heads} attention heads do not divide among {split} GPUs.")
     gpus = (number(chosen, "tensor_parallel_size") or 1) * (number(chosen, "pipeline_parallel_size") or 1)
     if "quantization" not in given:
         refuse_on_error(source.too_large(job, weights, gpus, 1 if "quantization" in chosen else None))
@@ -173,6 +175,7 @@ def server(job: Job, image: str) -> Server:
         cache=cache,
         gpus=gpus,
         model_name=str(chosen["served_model_name"]),
+        takes_ignore_eos=True,
         limits=Limits(None, number(chosen, "max_model_len"), number(chosen, "max_num_seqs")),
         changes=tuple(source.carried(chosen, given, _SOURCES, changes)),
         notes=tuple(source.remote_code_note(weights, chosen)),

@@ -9,7 +9,7 @@ from trtdoctor.deployment.settings import require_known, settings_for
 from trtdoctor.engine.config import positive, section, text
 from trtdoctor.errors import UsageError
 from trtdoctor.launch.request import Change
-from trtdoctor.launch.server import HUB_TOKEN, Job, Settings
+from trtdoctor.launch.server import HUB_TOKEN, Job, Settings, as_text
 from trtdoctor.repair.identity import other_model
 from trtdoctor.repair.model import SourceModel, open_model
 from trtdoctor.repair.refusal import Refused, bad_input
@@ -19,6 +19,7 @@ from trtdoctor.rules.case import finding
 from trtdoctor.storage.view import join
 from trtdoctor.wording import counted, size_text
 
+COUNT = Option(int, "batch_size")  # any purpose rules out zero
 _CACHE = "/cache"
 _MODELOPT_CONFIG = "hf_quant_config.json"
 _LFS_POINTER = b"version https://git-lfs"
@@ -140,6 +141,12 @@ def quantized_weights(job: Job, weights: Weights) -> Iterator[Change]:
         yield Change("quant_algo", "needs-quantized-checkpoint", detail)
 
 
+def fp8_cache(weights: Weights) -> Iterator[Change]:
+    if not weights.quantization:
+        detail = "The cache is in FP8, but calibrated scales for it come only with a quantized checkpoint."
+        yield Change("kv_cache_quant_algo", "needs-quantized-checkpoint", detail)
+
+
 def without_equivalent(job: Job) -> Iterator[Change]:
     """What neither server takes over."""
     config, build = job.config, job.config.build
@@ -168,8 +175,16 @@ def carried(chosen: Settings, given: Settings, sources: Mapping[str, str], chang
     overridden = {sources[name] for name in given if name in sources}
     changes = [change for change in changes if change.setting not in overridden]
     told = {change.setting for change in changes}
+
+    def sentence(name: str) -> str:
+        return f"{'It' if name == sources[name] else name} is {as_text(chosen[name])}."
+
     return [
-        Change(source, "changed" if name in given else "carried", f"{name} is {str(chosen[name]).lower()}.")
+        Change(
+            source,
+            "changed" if name in given else "carried",
+            sentence(name),
+        )
         for name, source in sources.items()
         if name in chosen and source not in told
     ] + changes
