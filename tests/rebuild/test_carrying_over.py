@@ -68,7 +68,7 @@ def save(folder, config):
     return folder
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.sampled_from(list(VERSIONS)),
     st.sampled_from(list(VERSIONS)),

@@ -93,12 +93,16 @@ def test_the_script_can_start_the_container(emit, machine, output):
         ({"tensorrt": "10.9.0.34"}, "needs tensorrt 10.8.0.43"),
         ({"sm": 80}, "needs sm 89"),
         ({"build": "no-plans"}, "no rank0.engine"),
+        ({"build": "truncate"}, "not a whole plan"),
+        ({"build": "other-tensorrt"}, "from TensorRT 10.0.0.6"),
+        ({"build": "other-dtype"}, "dtype is float32"),
     ],
 )
 def test_the_script_stops_on_the_wrong_builder(emit, machine, output, state, words):
     machine.set(**state)
     status, printed = run(emit("script"), machine)
     assert status == 1 and words in printed and not output.exists()
+    assert not list(output.parent.rglob("*.trtdoctor/engine"))
 
 
 def test_a_job_compares_a_model_that_could_not_be_seen(cli, emit, machine, tmp_path, output):

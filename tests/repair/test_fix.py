@@ -142,6 +142,13 @@ def test_an_engine_in_a_hub_cache_is_repaired_into_a_new_folder(cli, fix, model,
     assert contents(snapshot) == before and generation(tmp_path / "out")["eos_token_id"] == [2]
 
 
+def test_a_sound_snapshot_keeps_its_links(fix, tmp_path):
+    plan = write_engine(tmp_path / "models--a--b/snapshots/1") / "rank0.engine"
+    plan.symlink_to(plan.rename(tmp_path / "blob"))
+    report = fix(plan.parent)
+    assert report["changes"] == [] and plan.is_symlink() and "trtdoctor rebuild" in said(report)
+
+
 def test_a_tokenizer_that_names_no_class_gets_the_models_config(cli, fix, engine, model):
     edit_json(model / "tokenizer_config.json", lambda settings: settings.pop("tokenizer_class"))
     assert (

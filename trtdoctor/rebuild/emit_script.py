@@ -44,7 +44,7 @@ mkdir -p "$work/logs"
 exec 9>"$work/lock"
 flock --nonblock 9 || fail "Another rebuild is writing to $output."
 running=
-trap '[ -z "$running" ] || kill "$running" 2>/dev/null; rm -rf "$work/engine"' EXIT
+trap '[ -z "$running" ] || kill "$running" 2>/dev/null || true; rm -rf "$work/engine"' EXIT
 trap 'exit 1' HUP INT TERM
 cd "$work"
 export PYTHONUNBUFFERED=1
@@ -54,7 +54,7 @@ job finish "$work/engine"
 if command -v trtdoctor >/dev/null; then
   trtdoctor check "$work/engine" {check}
 else
-  echo "Not checked yet. Run trtdoctor check on $output before you serve it." >&2
+  echo "The plans are whole. For the full check, run trtdoctor check on $output" >&2
 fi
 mv "$work/logs" "$work/engine/logs"
 mv --no-target-directory "$work/engine" "$output"
@@ -124,6 +124,7 @@ def _job(plan: Plan, steps: list[Step], repairs: list[Repair]) -> dict[str, Any]
             settings.number("tp_size") * settings.number("pp_size") * settings.number("cp_size"),
             settings.number("auto_parallel"),
         ),
+        "asked": {name: settings.get(name) for name in ("dtype", "quant_algo", "kv_cache_quant_algo")},
         "generation_config": json.loads(generation) if generation else own and own.content,
         "tokenizer_files": [*TOKENIZER_FILES, "config.json"],
         "record": msgspec.to_builtins(record),

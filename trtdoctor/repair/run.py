@@ -79,7 +79,7 @@ def _plan(case: Case, storage: Storage, model: SourceModel | None, request: FixR
     if engine.layout != "engine":
         return _Plan(case)
     if is_remote(storage.stat(engine.path).real):
-        raise _not_in_place(case, request, "is in remote storage, which fix does not write to")
+        raise Refused(_not_in_place(case, request, "is in remote storage, which fix does not write to"))
     notes: list[Finding] = []
     is_llm = engine.config is None or engine.config.role == "llm"
     model = model or (_recorded_model(engine, storage, notes) if is_llm else None)
@@ -98,7 +98,11 @@ def _plan(case: Case, storage: Storage, model: SourceModel | None, request: FixR
     except OSError as error:
         raise unreadable(engine.path, os_reason(error)) from error
     if repairs and in_hub_cache(folder):
-        raise _not_in_place(case, request, "lies in a Hugging Face cache, which fix never writes to")
+        refusal = _not_in_place(case, request, "lies in a Hugging Face cache, which fix never writes to")
+        if any(repair.action != "replace-link" for repair in repairs):
+            raise Refused(refusal)
+        # Links are how the cache works, and the engine loads with them where the whole cache is seen.
+        return _Plan(case, notes=[*notes, replace(refusal, severity="warning")], model=model)
     return _Plan(case, repairs, notes, model, bool(files))
 
 
@@ -118,12 +122,12 @@ def _recorded_model(engine: Engine, storage: Storage, notes: list[Finding]) -> S
         return None
 
 
-def _not_in_place(case: Case, request: FixRequest, why: str) -> Refused:
+def _not_in_place(case: Case, request: FixRequest, why: str) -> Finding:
     argv = ["trtdoctor", "rebuild", operand(case.engine.path), "--target", request.target or "TARGET"]
     argv += ["--model", without_secrets(request.model)] if request.model else []
     line = command(*argv, *case.deployment.repeated_flags, "--output", "repaired")
     advice = "Repair it into a new folder. That builds nothing when the plans suit the target:"
-    return Refused(bad_input(f"{case.engine.path} {why}.", advice, line, where=case.engine.path))
+    return bad_input(f"{case.engine.path} {why}.", advice, line, where=case.engine.path)
 
 
 def _carry_out(plan: _Plan, storage: Storage, dry_run: bool, progress: Progress) -> FixReport:

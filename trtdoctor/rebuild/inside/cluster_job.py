@@ -80,11 +80,28 @@ def generation_config(folder: str) -> dict[str, Any]:
     return content if eos is None else content | {"eos_token_id": eos if isinstance(eos, list) else [eos]}
 
 
-def finish(job: dict[str, Any], engine: str) -> None:
+def examine(job: dict[str, Any], engine: str) -> None:
+    """The heart of `trtdoctor check`, which a cluster may not have: whole plans from the right TensorRT."""
     for rank in range(job["ranks"]):
         plan = os.path.join(engine, f"rank{rank}.engine")
         if not os.path.isfile(plan) or not os.path.getsize(plan):
             sys.exit(f"The builder wrote no rank{rank}.engine.")
+        with open(plan, "rb") as plan_file:
+            header = plan_file.read(28)
+        if header[:4] != b"ftrt" or int.from_bytes(header[16:24], "little") > os.path.getsize(plan):
+            sys.exit(f"rank{rank}.engine is not a whole plan.")
+        version, wanted = ".".join(map(str, header[24:])), job["record"]["builder"]["tensorrt"]
+        if wanted and version != wanted:
+            sys.exit(f"rank{rank}.engine is from TensorRT {version}, not {wanted}.")
+    model = read(engine, "config.json")["pretrained_config"]
+    built = model | model["quantization"]
+    for name, value in job["asked"].items():
+        if built.get(name) != value:
+            sys.exit(f"The engine's {name} is {built.get(name)}, not {value}.")
+
+
+def finish(job: dict[str, Any], engine: str) -> None:
+    examine(job, engine)
     files = {"trtdoctor-build.json": job["record"], "generation_config.json": job["generation_config"]}
     if job["model"]:
         files["generation_config.json"] = files["generation_config.json"] or generation_config(job["model"])
