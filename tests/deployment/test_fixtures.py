@@ -4,6 +4,12 @@ import trtdoctor
 from tests.support.reports import ROOT, errors
 
 
+def test_a_folder_stands_for_its_scripts_and_yaml_files(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    report = trtdoctor.check(deployment="fixtures/deployments")
+    assert [result.verdict for result in report.results] == ["incompatible", "unknown", "compatible"]
+
+
 @pytest.mark.parametrize(
     ("name", "keywords", "wrong"),
     [

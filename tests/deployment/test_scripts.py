@@ -45,6 +45,21 @@ def test_ways_to_write_one_deployment(site, script):
     assert errors(site.check(script.replace("\n", "\r\n"), "bin/serve.sh")) == ["tensorrt-version"]
 
 
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("retry 3 docker run REST", "incompatible"),
+        ("$(which podman) run REST", "incompatible"),
+        ("docker run -it ubuntu bash\nnohup docker run REST", "incompatible"),
+        ("ssh gpu-box 'docker run REST'", "unknown"),
+        ("./another.sh", "unknown"),
+    ],
+)
+def test_a_second_server_does_not_hide_behind_a_sound_one(site, line, verdict):
+    rest = f"--gpus 1 -v ./store:/srv {TGI_IMAGE} {TGI_FLAGS}"
+    assert site.check(f"docker run {rest}\n{line.replace('REST', rest.replace('3.3.4', '3.1.0'))}\n").verdict == verdict
+
+
 def test_a_mounted_start_script_is_followed_and_named(site):
     site.write("store/start.sh", f'#!/bin/bash\n{LAUNCHER} --model-id "$1" \\\n --tokenizer-name $TOK {WORKER}\n')
     report = site.docker(f"-e TOK=/srv/model --entrypoint /srv/start.sh {TGI_IMAGE} /srv/engine")

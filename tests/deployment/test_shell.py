@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trtdoctor.deployment.shell.expansion import scope_with
-from trtdoctor.deployment.shell.interpreter import Outcome, Shell
+from trtdoctor.deployment.shell.interpreter import Shell
+from trtdoctor.deployment.shell.machine import Outcome
+from trtdoctor.deployment.shell.scope import scope_with
 from trtdoctor.deployment.shell.syntax import ShellSyntaxError
 from trtdoctor.deployment.startup.place import Budget, Place
 from trtdoctor.deployment.startup.reading import host_files
@@ -68,6 +69,7 @@ def test_words_are_those_that_bash_makes(script, site):
         ("case $1 in start) show up;; stop) show down;; esac", ["<up>", "<down>"]),
         ('[ -n "$TOKEN_X" ] || { echo no token; exit 1; }; show after', ["<after>"]),
         ('A=$1; show "${A:-default}"', ["<default>"]),
+        ("if nvidia-smi; then A=1; fi; show $A ${A:-2}", ["<1><$A>"]),
         ("exit 0; show never", []),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 
 import trtdoctor
 from tests.deployment.sites import TRITON_IMAGE, parameters, place, reasons
+from tests.support.plans import write_plan
 from tests.support.reports import errors, findings, only, warnings
 
 LAUNCH = "python3 /app/scripts/launch_triton_server.py --model_repo=/srv/repo"
@@ -190,6 +191,24 @@ def test_a_repository_by_itself(site):
     assert trtdoctor.check(**keywords).verdict == "unknown"
     keywords["deployment"] = [repository, site.write("requirements.txt", "tensorrt_llm==0.16.0\n")]
     assert errors(trtdoctor.check(**keywords)) == ["tensorrt-version"]
+
+
+def test_a_python_model_may_load_an_engine_by_itself(site):
+    site.write("store/repo/whisper/config.pbtxt", 'backend: "python"\n')
+    site.write("store/repo/whisper/1/model.py", "")
+    assert "give its PATH" in reasons(site.triton())
+    assert site.triton(path="store/engine").verdict == "compatible"
+
+
+def test_plans_on_the_plain_image(site):
+    site.write("store/repo/vision/config.pbtxt", 'platform: "tensorrt_plan"\n')
+    write_plan(site.store / "repo/vision/1/model.plan", "10.7.0.23", 89)
+    assert errors(site.triton(image="nvcr.io/nvidia/tritonserver:24.05-py3")) == ["tensorrt-version"]
+
+
+def test_a_repository_at_a_url_that_cannot_be_opened_is_unknown(site):
+    report = site.triton("tritonserver --model-repository=ftp://user:SECRET@127.0.0.1/models")
+    assert "serve.sh:2: ftp://127.0.0.1/models cannot be read" in reasons(report) and "SECRET" not in repr(report)
 
 
 def test_an_image_without_the_backend(site):

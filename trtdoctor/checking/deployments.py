@@ -44,7 +44,7 @@ def _given_command(readings: Sequence[Reading], reader: Reader, command: Sequenc
     serving = [
         place
         for place in containers
-        if place.launches or place.image.target or (place.container and place.container.gpus.at)
+        if place.launches or place.pins or place.image.target or (place.container and place.container.gpus.at)
     ]
     waiting = [place for place in serving if place.waits and not place.launches]
     hosts = [] if serving else [reader.bare_host()]

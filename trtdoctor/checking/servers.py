@@ -113,7 +113,7 @@ class ServerCheck:
         self, place: Place | None, aim: Aim, notes: list[Outcome], reason: str
     ) -> Iterator[CheckResult]:
         runtime = runtime_of(aim.target) if aim.target else None
-        if aim.target and aim.target.runtime == "triton" and place and place.unfollowed:
+        if aim.target and aim.target.runtime == "triton" and place and (place.unfollowed or place.launches):
             runtime = runtime_of(replace(aim.target, runtime="trtllm"))
         for engine in self._engines:
             yield from self._judge.results(engine, place, None, aim, runtime, {}, notes, None)
@@ -143,6 +143,13 @@ class ServerCheck:
                 faults.append(entrypoint.returns_at_once(launch))
             is_unclear = any(one.blocking if isinstance(one, Skipped) else one.severity == "error" for one in faults)
             may_serve = not aim.target.no_engines or (aim.target.runtime == "tensorrt" and not server.loaded)
+            python = [model for model in server.loaded if model.backend == "python" and not model.is_processing]
+            if not servers and not aim.target.no_engines and not is_unclear and (python or self._engines):
+                reason = (
+                    f"{where(launch.program.at)}: no model names an engine, but Python code may load one; give its PATH"
+                )
+                yield from self._without_server(place, aim, notes + faults, reason)
+                return
             if not servers and not (is_unclear and may_serve):
                 yield self._passed_over(place, "has no engine in its model repository", launch.program.at)
                 return

@@ -13,6 +13,7 @@ from trtdoctor.deployment.startup.model import Launch
 from trtdoctor.deployment.startup.programs import APP_REPOSITORY_FLAGS, REPOSITORY_FLAGS
 from trtdoctor.deployment.triton.repository import CONFIG, Model, is_repository, is_unfilled, model_folders, read_model
 from trtdoctor.deployment.words import Word, opaque
+from trtdoctor.errors import UsageError
 from trtdoctor.storage.backend import Entry, is_remote
 from trtdoctor.storage.container import Bound, Hidden
 from trtdoctor.storage.spelling import near_paths
@@ -104,7 +105,10 @@ def _repository(given: Word, launch: Launch, values: Mapping[str, str]) -> Repos
     if is_remote(path):
         # Triton downloads such a repository. Here it is read where it is.
         path = f"/.repositories/{len(files.names('/.repositories'))}"
-        files.put(path, {"": Bound(files.outer.public(given.text))})
+        try:
+            files.put(path, {"": Bound(files.outer.public(given.text))})
+        except UsageError as error:
+            return Repository(given=given, entry=Entry(path, "unreadable", path, reason=str(error).rstrip(".")))
     entry, meant = files.stat(path), list[str]()
     if not is_repository(files, path):
         nearby = [posixpath.dirname(path.rstrip("/"))] if CONFIG in files.names(path) else near_paths(files, path)

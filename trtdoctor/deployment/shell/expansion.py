@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from msgspec import Struct
-
 from trtdoctor.deployment.shell.parser import parse_text
+from trtdoctor.deployment.shell.scope import Scope
 from trtdoctor.deployment.shell.syntax import Arithmetic, Literal, Parameter, Part, ShellSyntaxError, Substitution
 from trtdoctor.deployment.words import MAX_WORD_LENGTH, Word, is_known, opaque, unset, without_unset
 from trtdoctor.storage.container import ContainerFiles
@@ -29,35 +28,6 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-
-
-class Scope(Struct, kw_only=True):
-    """What a shell remembers."""
-
-    variables: dict[str, Word] = {}
-    arrays: dict[str, list[Word]] = {}
-    exported: set[str] = set()
-    arguments: list[Word] = []
-    script: str = "sh"
-    cwd: str | None = None
-
-    def fork(self) -> "Scope":
-        return Scope(
-            variables=dict(self.variables),
-            arrays=dict(self.arrays),
-            exported=set(self.exported),
-            arguments=self.arguments,
-            script=self.script,
-            cwd=self.cwd,
-        )
-
-    @property
-    def environment(self) -> dict[str, Word]:
-        return {name: word for name, word in self.variables.items() if name in self.exported}
-
-
-def scope_with(environment: dict[str, Word], cwd: str | None) -> Scope:
-    return Scope(variables=dict(environment), exported=set(environment), cwd=cwd)
 
 
 class Expander:
@@ -147,6 +117,8 @@ class Expander:
             value = self._value(Parameter(value, True)) if value.isidentifier() else opaque(f"${part.name}")
         if kind.lstrip(":") in ("-", "=", "+"):
             is_missing = value is None or (not without_unset(value) and (kind[0] == ":" or bool(value)))
+            if part.name in self._scope.doubtful and self.text(part.operand) not in ("", value):
+                return opaque(f"${part.name}")
             if kind[-1] == "+":
                 return "" if is_missing else self.text(part.operand)
             if is_missing:

@@ -4,59 +4,24 @@ Where a condition cannot be decided, every branch is walked, and a variable on w
 """
 
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Protocol
-
-from msgspec import Struct
 
 from trtdoctor.deployment.shell import syntax
 from trtdoctor.deployment.shell.conditions import Status, both, either, holds, negate
-from trtdoctor.deployment.shell.expansion import Expander, Scope
+from trtdoctor.deployment.shell.expansion import Expander
+from trtdoctor.deployment.shell.machine import Call, Machine, Outcome, write_file
 from trtdoctor.deployment.shell.parser import parse_script
+from trtdoctor.deployment.shell.scope import Scope, merged_scope
 from trtdoctor.deployment.shell.syntax import Command, ShellSyntaxError, Token
 from trtdoctor.deployment.words import Word, is_known, opaque
-from trtdoctor.errors import TrtdoctorError
-from trtdoctor.results import Location
-from trtdoctor.storage.container import ContainerFiles, Document, Hidden
+from trtdoctor.storage.container import Document
 
 _DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
+_HOST_TOOL = re.compile(r"(nvidia-)?docker|(docker-|podman-)compose|podman|nerdctl|kubectl")
 _MAX_PASSES = 64  # of one while loop
-
-
-class TooLong(TrtdoctorError):
-    """Following the script would not end in reasonable time."""
-
-
-class Call(Struct, frozen=True):
-    """One command that is no part of the shell."""
-
-    argv: tuple[Word, ...]
-    environment: dict[str, Word]
-    cwd: str | None
-    stdin: Document | None = None
-    certain: bool = True  # False in a branch that may not be taken
-
-    def path(self, text: str) -> str:
-        """Absolute if the working folder is known."""
-        return posixpath.join(self.cwd, text) if self.cwd and "://" not in text else text
-
-
-class Outcome(Struct, frozen=True):
-    status: Status = None
-    stdout: Document | None = None  # None is not known
-
-
-class Machine(Protocol):
-    files: ContainerFiles
-
-    def run(self, call: Call, shell: "Shell") -> Outcome: ...
-
-    def step(self) -> None:
-        """Raises TooLong."""
-
-    def cannot_follow(self, at: Location, reason: str) -> None: ...
 
 
 class _Leave(Exception):
@@ -219,7 +184,7 @@ class Shell:
                     if leave.what == "exit":
                         continue
                 ends.append(self.scope)
-            self.scope = _merged(ends) if ends else before
+            self.scope = merged_scope(ends) if ends else before
             return None
         finally:
             self._certain = certain
@@ -327,13 +292,17 @@ class Shell:
             parts = [syntax.Parameter(name, True, "-"), *parts] if assignment.append else parts
             scope.variables[name] = self._blank(assignment.value).but(self._expander().text(parts))
             scope.arrays.pop(name, None)
+            scope.doubtful.discard(name)
             scope.exported |= {name} if self._exports_all else set()
 
     def _simple(self, command: syntax.Simple) -> Status:
-        typed = [token.raw for token in command.words[:2]]
-        if typed[:1] == ["sudo"] or {"docker", "podman", "nerdctl"} & set(typed[:1]):
+        typed = [token.raw for token in command.words[:3]]
+        # Before the words are expanded, so that $(pwd) is the host's again.
+        if self._host and any(_HOST_TOOL.fullmatch(word) for word in typed):
             self.leave()
         argv = self._fields(command.words)
+        if self._host and argv and _HOST_TOOL.fullmatch(argv[0].name):
+            self.leave()
         if not argv or typed[0] in _DECLARATIONS:
             self._declare(command, [word.text for word in argv])
             return True
@@ -345,7 +314,7 @@ class Shell:
             return self._dispatch(argv)
         finally:
             for name in (assignment.name for assignment in command.assignments):
-                _restore(self.scope, name, before.variables.get(name))
+                self.scope.restore(name, before.variables.get(name))
                 self.scope.exported -= {name} - before.exported
 
     def _declare(self, command: syntax.Simple, words: list[str]) -> None:
@@ -385,7 +354,7 @@ class Shell:
             scope.arguments = scope.arguments[(rest[0].number or 1) if rest else 1 :]
         elif name in ("unset", "read"):
             for word in rest:
-                _restore(scope, word.text, word.but(opaque("$(read)")) if name == "read" else None)
+                scope.restore(word.text, word.but(opaque("$(read)")) if name == "read" else None)
             return None if name == "read" else True
         elif name == "getopts":
             if scope.arguments:
@@ -411,7 +380,7 @@ class Shell:
         finally:
             self.scope.arguments = outer
             for local, value in self._locals.pop().items():
-                _restore(self.scope, local, value)
+                self.scope.restore(local, value)
 
     def _stop(self, name: str, arguments: list[Word]) -> Status:
         code = arguments[0].number if arguments else 0
@@ -463,38 +432,7 @@ class Shell:
             return None
 
 
-def write_file(files: ContainerFiles, path: str, content: Document | None, at: Location, append: bool = False) -> None:
-    if content and append and files.stat(path).kind != "missing":
-        old = files.document(path)
-        kept = tuple(old.locate(index) for index in range(old.text.count("\n"))) if old else ()
-        content = old and Document(old.text + content.text, kept + content.lines)
-    files.put(path, {"": content or Hidden("is written at start-up", at)})
-
-
 def _is_test(command: Command) -> bool:
     if isinstance(command, syntax.Simple):
         return bool(command.words) and command.words[0].raw in ("[", "test", "grep", "command", "which")
     return isinstance(command, syntax.Test | syntax.Calculation | syntax.Pipeline)
-
-
-def _restore(scope: Scope, name: str, value: Word | None) -> None:
-    if value is None:
-        scope.variables.pop(name, None)
-    else:
-        scope.variables[name] = value
-
-
-def _merged(scopes: Sequence[Scope]) -> Scope:
-    merged = scopes[0]
-    for scope in scopes[1:]:
-        for name, word in scope.variables.items():
-            if merged.variables.setdefault(name, word).text != word.text:
-                merged.variables[name] = word.but(opaque(f"${name}"))
-        for name, items in scope.arrays.items():
-            ours = merged.arrays.setdefault(name, items)
-            if ours != items:
-                shared = [one for one, other in zip(ours, items, strict=False) if one == other]
-                merged.arrays[name] = [*shared, Word(opaque(f"${name}"))]
-        merged.exported |= scope.exported
-        merged.cwd = merged.cwd if merged.cwd == scope.cwd else None
-    return merged

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from trtdoctor.deployment.shell.expansion import matching_paths
-from trtdoctor.deployment.shell.interpreter import Call, Outcome, write_file
+from trtdoctor.deployment.shell.machine import Call, Outcome, write_file
 from trtdoctor.deployment.words import MAX_WORD_LENGTH, Word, is_known, opaque
 from trtdoctor.results import Location
 from trtdoctor.storage.container import Absent, ContainerFiles, Document, Folder, Hidden, Link

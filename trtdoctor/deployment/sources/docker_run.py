@@ -1,11 +1,13 @@
 """The command line of `docker run`, which podman and nerdctl share."""
 
+import csv
+import io
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
 from trtdoctor.deployment.arguments import Arguments, Flag
-from trtdoctor.deployment.shell.interpreter import Call
+from trtdoctor.deployment.shell.machine import Call
 from trtdoctor.deployment.sources.model import Container, Gpus, Volume
 from trtdoctor.deployment.sources.variables import read_env_file
 from trtdoctor.deployment.words import UNRESOLVED, Word, gap, opaque, unresolved, unset
@@ -19,6 +21,7 @@ _SWITCHES = frozenset(
     "--env-host --http-proxy --no-hosts --passwd --read-only-tmpfs --replace --rmi --tls-verify".split()
 )
 _SHORT_SWITCHES = "ditPq"
+_NUL = "\uffff"  # no character
 
 
 def split_options(words: Sequence[Word]) -> Arguments:
@@ -130,8 +133,13 @@ def named_volume(inside: Word, name: Word) -> Volume:
 
 
 def _fields(word: Word) -> dict[str, str]:
-    pairs = (field.strip("\"' ").partition("=") for field in word.text.split(","))
-    return {key.lower(): value for key, _, value in pairs}
+    """Docker reads these as one CSV record. Python 3.10's reader refuses the NULs of an unresolved part."""
+    try:
+        record = next(csv.reader(io.StringIO(word.text.replace("\0", _NUL), newline="")), [])
+    except csv.Error:
+        return {}
+    pairs = (field.replace(_NUL, "\0").partition("=") for field in record)
+    return {key.strip().lower(): value for key, _, value in pairs}
 
 
 def _long_volume(word: Word, cwd: str | None) -> Volume:

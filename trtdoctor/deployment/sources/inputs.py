@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtdoctor.deployment.sources import compose
 from trtdoctor.deployment.sources.kubernetes import is_manifest
@@ -41,6 +42,7 @@ class Input(Struct, frozen=True):
     format: Format
     document: Document = Document("")
     stream: Sequence[Value] = ()
+    is_named: bool = True  # False for a file that only lies in a named folder
 
     @property
     def folder(self) -> str:
@@ -84,6 +86,8 @@ def _opened(name: str, host: ContainerFiles) -> Iterator[Input]:
         yield from _folder(name, path, host)
     elif posixpath.basename(path) == CONFIG:
         yield Input(name, posixpath.dirname(path), "model")
+    elif name.lower().endswith(".pbtxt"):
+        raise UsageError(f"Triton reads only a file named {CONFIG}. Give that, or the model repository, not {name}.")
     elif entry.kind == "special" and not name.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/")):
         raise UsageError(f"--deployment {name} is {entry.reason}. To pipe a file in, use --deployment -.")
     else:
@@ -110,12 +114,11 @@ def _folder(name: str, path: str, host: ContainerFiles) -> Iterator[Input]:
     if CONFIG in names or is_repository(host, path):
         yield Input(name, path, "model" if CONFIG in names else "repository")
         return
-    groups = (
-        [one for one in compose.DEFAULT_NAMES if one in names][:1],
-        [one for one in names if one.endswith((".yaml", ".yml", ".sh"))],
-        [one for one in ("Dockerfile", "pyproject.toml", "requirements.txt") if one in names],
-    )
-    chosen = [posixpath.join(name, one) for one in groups[0] or groups[1] or groups[2]]
+    # Beside a Compose file with a default name, the other Compose files are taken for its variants.
+    default = [one for one in compose.DEFAULT_NAMES if one in names][:1]
+    others = [one for one in names if one.endswith((".yaml", ".yml", ".sh")) and not (default and "compose" in one)]
+    pinning = [one for one in ("Dockerfile", "pyproject.toml", "requirements.txt") if one in names]
+    chosen = [posixpath.join(name, one) for one in default + others or pinning]
     chosen = [one for one in chosen if host.outer.backend.stat(one).kind == "file"]
     if not chosen:
         raise UsageError(
@@ -123,7 +126,7 @@ def _folder(name: str, path: str, host: ContainerFiles) -> Iterator[Input]:
             "An engine's folder goes before --deployment, as PATH."
         )
     for one in chosen:
-        yield from _opened(one, host)
+        yield from (replace(file, is_named=False) for file in _opened(one, host))
 
 
 def _format(name: str, text: str) -> Format:

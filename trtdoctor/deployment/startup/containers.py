@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 
 from trtdoctor.deployment.arguments import is_flag, split_arguments
-from trtdoctor.deployment.shell.interpreter import Call
+from trtdoctor.deployment.shell.machine import Call
 from trtdoctor.deployment.shell.utilities import UTILITIES
 from trtdoctor.deployment.sources.model import Container, Copy, Volume
 from trtdoctor.deployment.startup import programs
@@ -51,7 +51,8 @@ class Containers:
                 place.writer = one.image.but("an init container")  # its entrypoint is not known
             place.faults = earlier.faults + place.faults if earlier is not self.host else place.faults
             earlier = place
-        self.places.append(place)
+            if one is container or place.launches:  # a sidecar is declared among the init containers
+                self.places.append(place)
         return place
 
     def _edited_on_host(self, container: Container) -> Word | None:

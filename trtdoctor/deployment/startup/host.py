@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Sequence
 
 from trtdoctor.deployment.arguments import split_arguments
-from trtdoctor.deployment.shell.interpreter import Call, Outcome, Shell
+from trtdoctor.deployment.shell.interpreter import Shell
+from trtdoctor.deployment.shell.machine import Call, Outcome
 from trtdoctor.deployment.sources import compose
 from trtdoctor.deployment.sources.docker_run import docker_environment, read_docker_run, split_options
 from trtdoctor.deployment.sources.dockerfile import read_dockerfile
@@ -13,7 +14,6 @@ from trtdoctor.deployment.sources.model import Container, on_top_of
 from trtdoctor.deployment.sources.yaml_tree import Map, read_yaml
 from trtdoctor.deployment.startup import programs
 from trtdoctor.deployment.startup.containers import Containers
-from trtdoctor.deployment.startup.place import Place
 from trtdoctor.deployment.words import Word, gap
 from trtdoctor.errors import UsageError
 from trtdoctor.storage.container import Document
@@ -66,11 +66,8 @@ class HostTools:
                 place.waits = False
                 place.run(Call((call.argv[0].but("sh"),), place.environment, place.files.cwd, call.stdin), shell)
             elif not container.detached:
-                self._enter(place, shell)
+                shell.enter(place, place.environment, place.files.cwd)
         return Outcome(True, Document(container.name))
-
-    def _enter(self, place: Place, shell: Shell) -> None:
-        shell.enter(place, place.environment, place.files.cwd)
 
     def _exec(self, words: Sequence[Word], call: Call, shell: Shell) -> Outcome:
         options = split_options(words)
@@ -85,7 +82,7 @@ class HostTools:
         workdir = options.value("-w", "--workdir")
         environment = place.environment | docker_environment(options, call, self._host.files)[0]
         if call.stdin is None and (not command or (len(command) == 1 and command[0].name in programs.SHELLS)):
-            self._enter(place, shell)
+            shell.enter(place, environment, workdir.text if workdir else place.files.cwd)
         elif command:
             place.run(Call(command, environment, workdir.text if workdir else place.files.cwd, call.stdin), shell)
         return _SUCCESS

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trtdoctor.deployment.arguments import split_arguments
-from trtdoctor.deployment.shell.expansion import scope_with
-from trtdoctor.deployment.shell.interpreter import Call, Outcome, Shell, TooLong
+from trtdoctor.deployment.shell.interpreter import Shell
+from trtdoctor.deployment.shell.machine import Call, Outcome, TooLong
+from trtdoctor.deployment.shell.scope import scope_with
 from trtdoctor.deployment.shell.utilities import DONE, UTILITIES
 from trtdoctor.deployment.sources.model import Container, Pin
 from trtdoctor.deployment.sources.pins import read_pip_install
@@ -143,6 +144,8 @@ class Place:
             return self._script(document, file.text, arguments, call)
         if self.container and file.known and not self.writer and self.files.stat(path).kind in ("missing", "dangling"):
             self.faults.append(Fault("missing-program", file, path))
+        elif self.container_tool and not self.files.hidden(path) and not self.writer:
+            self.cannot_follow(file.at, f"the script {file.shown} cannot be read")
         return self._unknown(file)
 
     def _shell(self, call: Call) -> Outcome:
@@ -228,6 +231,18 @@ class Place:
             folder = posixpath.dirname(folder)
         return Outcome()
 
+    def _hidden_container(self, call: Call, shell: Shell) -> Outcome | None:
+        """`docker run` behind a program that is not known, which must not go unnoticed."""
+        texts = [word.text for word in call.argv]
+        if "run" in texts[1:] and self.container_tool:
+            index = texts.index("run", 1) - 1
+            tool = call.argv[index]
+            if (tool.name in programs.CONTAINER_TOOLS or not tool.known) and texts[0] != "ssh":
+                return self.container_tool(replace(call, argv=(tool.but("docker"), *call.argv[index + 1 :])), shell)
+        if re.search(r"\b(docker|podman|nerdctl) run\b", " ".join([*texts, call.stdin.text if call.stdin else ""])):
+            self.cannot_follow(call.argv[0].at, "another program starts a container here, which is not followed")
+        return None
+
     def _other(self, call: Call, shell: Shell) -> Outcome:
         program, rest = call.argv[0], call.argv[1:]
         path = program.text if "/" in program.text else f"/usr/local/bin/{program.text}"
@@ -238,6 +253,8 @@ class Place:
             if document or not (self.target and self.target.runtime == "nim" and path.startswith("/opt/nim/")):
                 return self._script_file(program.but(path), rest, call)
             return self.launch("nim", call)
+        if self.container_tool and (outcome := self._hidden_container(call, shell)):
+            return outcome
         for index, word in enumerate(rest[:-1]):
             # A profiler or the like, in front of a server. After a flag, the name is that flag's value.
             if word.name in programs.SERVERS and not re.fullmatch(r"--[\w-]+", call.argv[index].text):

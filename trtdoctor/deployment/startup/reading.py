@@ -9,8 +9,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from trtdoctor.deployment.arguments import is_flag
-from trtdoctor.deployment.shell.expansion import scope_with
-from trtdoctor.deployment.shell.interpreter import Call, Shell, TooLong
+from trtdoctor.deployment.shell.interpreter import Shell
+from trtdoctor.deployment.shell.machine import Call, TooLong
+from trtdoctor.deployment.shell.scope import scope_with
 from trtdoctor.deployment.shell.syntax import ShellSyntaxError
 from trtdoctor.deployment.sources import compose, guides, pins
 from trtdoctor.deployment.sources.dockerfile import read_dockerfile
@@ -79,7 +80,9 @@ class Reader:
 
     def _read(self, group: Sequence[Input], reading: Reading, containers: Containers) -> None:
         first, host = group[0], reading.host
-        reading.may_be_empty = first.format in ("kubernetes", "compose", "requirements", "project", "yaml")
+        reading.may_be_empty = (
+            first.format in ("kubernetes", "compose", "requirements", "project") or not first.is_named
+        )
         if first.format == "kubernetes":
             for container in read_kubernetes([one for file in group for one in objects_in(file.stream)]):
                 containers.start(container)

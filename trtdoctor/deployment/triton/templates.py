@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from string import Template
 
 from trtdoctor.deployment.arguments import split_arguments
-from trtdoctor.deployment.shell.interpreter import Call, Outcome
+from trtdoctor.deployment.shell.machine import Call, Outcome
 from trtdoctor.deployment.shell.utilities import DONE, edited
 from trtdoctor.deployment.words import Word
 from trtdoctor.results import Location

@@ -1,0 +1,60 @@
+"""What a shell remembers."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from trtdoctor.deployment.words import Word, opaque
+
+
+class Scope(Struct, kw_only=True):
+    variables: dict[str, Word] = {}
+    arrays: dict[str, list[Word]] = {}
+    exported: set[str] = set()
+    doubtful: set[str] = set()  # set only in a branch that may not be taken
+    arguments: list[Word] = []
+    script: str = "sh"
+    cwd: str | None = None
+
+    def fork(self) -> "Scope":
+        return Scope(
+            variables=dict(self.variables),
+            arrays=dict(self.arrays),
+            exported=set(self.exported),
+            doubtful=set(self.doubtful),
+            arguments=self.arguments,
+            script=self.script,
+            cwd=self.cwd,
+        )
+
+    def restore(self, name: str, value: Word | None) -> None:
+        if value is None:
+            self.variables.pop(name, None)
+        else:
+            self.variables[name] = value
+
+    @property
+    def environment(self) -> dict[str, Word]:
+        return {name: word for name, word in self.variables.items() if name in self.exported}
+
+
+def scope_with(environment: dict[str, Word], cwd: str | None) -> Scope:
+    return Scope(variables=dict(environment), exported=set(environment), cwd=cwd)
+
+
+def merged_scope(scopes: Sequence[Scope]) -> Scope:
+    """After branches of which any may have been taken. What they differ on is unresolved."""
+    merged = scopes[0]
+    for scope in scopes[1:]:
+        merged.doubtful |= scope.doubtful | (merged.variables.keys() ^ scope.variables.keys())
+        for name, word in scope.variables.items():
+            if merged.variables.setdefault(name, word).text != word.text:
+                merged.variables[name] = word.but(opaque(f"${name}"))
+        for name, items in scope.arrays.items():
+            ours = merged.arrays.setdefault(name, items)
+            if ours != items:
+                shared = [one for one, other in zip(ours, items, strict=False) if one == other]
+                merged.arrays[name] = [*shared, Word(opaque(f"${name}"))]
+        merged.exported |= scope.exported
+        merged.cwd = merged.cwd if merged.cwd == scope.cwd else None
+    return merged
