@@ -46,6 +46,12 @@ def _application(arguments: list[str]) -> typer.Typer:
     return application
 
 
+def _complain(text: str) -> None:
+    from trtdoctor.storage.backend import without_secrets
+
+    print(f"trtdoctor: {printable(without_secrets(text))}", file=sys.stderr)
+
+
 def run(arguments: list[str]) -> int:
     own = arguments.index("--") if "--" in arguments else len(arguments)
     debug = "--debug" in arguments[:own]
@@ -57,7 +63,7 @@ def run(arguments: list[str]) -> int:
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 0
     except TrtdoctorError as error:
-        print(f"trtdoctor: {printable(str(error))}", file=sys.stderr)
+        _complain(str(error))
         return 2 if isinstance(error, UsageError) else 1
     except Exception as error:
         if debug:
@@ -65,7 +71,7 @@ def run(arguments: list[str]) -> int:
 
             traceback.print_exc()
         hint = "" if debug else " Run again with --debug for the traceback."
-        print(f"trtdoctor: internal error: {printable(repr(error))[:300]}.{hint}", file=sys.stderr)
+        _complain(f"internal error: {error!r}.{hint}")
         return 4
     return 0
 

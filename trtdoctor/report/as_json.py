@@ -6,4 +6,9 @@ import msgspec
 
 
 def to_json(result: object) -> str:
-    return json.dumps(msgspec.to_builtins(result), indent=2) + "\n"
+    plain = msgspec.to_builtins(result)
+    try:
+        # json's own indenting is pure Python, and holds every fragment of a large report at once.
+        return msgspec.json.format(json.dumps(plain), indent=2) + "\n"
+    except msgspec.DecodeError:  # a file name that is not Unicode
+        return json.dumps(plain, indent=2) + "\n"
