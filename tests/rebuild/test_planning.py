@@ -376,6 +376,11 @@ def test_what_cannot_be_built_is_refused_by_name(dry_run, tmp_path, config, targ
     assert words in said(dry_run(source, target, set=settings, status=1), rule)
 
 
+def test_an_engine_too_large_for_the_gpu_is_not_built_again_as_it_is(dry_run, tmp_path):
+    source = write_engine(tmp_path / "e", "0.16.0", sm=90, plan={"weights_size": 30 << 30})
+    assert "tp_size=2" in said(dry_run(source, "tgi:3.3.4", "--gpu", "L4", status=1), "memory")
+
+
 def test_an_unlisted_target_is_unknown(dry_run, old):
     assert "tgi:9.9.9" in said(dry_run(old, "tgi:9.9.9", status=3), "unknown-target")
 

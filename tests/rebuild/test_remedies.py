@@ -31,6 +31,7 @@ CASES = {
     "gpu-arch": ({"sm": 80}, None, [*TGI, "--gpu", "L4"]),
     "gpu-model": ({"plan": {"memory": 45 << 30}}, None, [*TGI, "--gpu", "L4"]),
     "gpu-count": ({"tp": 2, "pp": 2}, None, [*TGI, "--gpu", "g6.xlarge"]),
+    "memory": ({"plan": {"weights_size": 30 << 30}}, None, [*TRITON, "--gpu", "L4"]),
     "platform": ({"plan": {"platform": b"utrt"}}, None, TGI),
     "inflight-batching": (STATIC, None, TRITON),
     "paged-context": ({"plugins": {"use_paged_context_fmha": False}}, None, TGI),

@@ -34,6 +34,7 @@ from trtdoctor.repair.record import RECORD, Builder
 from trtdoctor.repair.refusal import Refused, bad_input, bad_option, caution, refuse_on_error
 from trtdoctor.results import Finding, Location
 from trtdoctor.rules.case import Case, finding
+from trtdoctor.rules.judge import judge
 from trtdoctor.storage.view import Storage, join
 from trtdoctor.wording import command, counted, operand, sm_text
 
@@ -133,6 +134,9 @@ def _hardware(context: Context, settings: Settings) -> Iterator[Finding]:
     if gpu and gpu.given != "local" and gpu.count and gpu.count < ranks:
         message = f"The engine is to have {counted(ranks, 'rank')}, but {gpu.given} has {counted(gpu.count, 'GPU')}."
         yield finding("gpu-count", "error", Location(), message, "Set a smaller tp_size or pp_size.", gpu.count, ranks)
+    if gpu and not settings.chosen and not context.source.is_checkpoint:
+        # The same settings give an engine of the same size, which would fail its check after the build.
+        yield from (one for one in judge(context.case).findings if (one.rule, one.severity) == ("memory", "error"))
     heads = sizes_of(context.source.config.model).get("num_attention_heads")
     if heads and "tp_size" in settings.chosen and not settings.recurrent and heads % settings.number("tp_size"):
         message = f"tp_size {settings.get('tp_size')} does not divide the model's {heads} attention heads."
