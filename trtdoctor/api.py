@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from trtdoctor.errors import UsageError
 from trtdoctor.results import CheckReport, Inspection
 
 PathArgument = str | os.PathLike[str]
@@ -66,11 +67,13 @@ def check(
     from trtdoctor.deployment.flags import Flags
     from trtdoctor.deployment.settings import split_assignment
 
+    if not isinstance(gpu_count, int | None):
+        raise UsageError(f"gpu_count takes a whole number; got {gpu_count!r}.")
     flags = Flags(
         targets=_strings(target),
-        gpu=gpu,
+        gpu=None if gpu is None else str(gpu),
         gpu_count=gpu_count,
-        driver=driver,
+        driver=None if driver is None else str(driver),
         tokenizer=None if tokenizer is None else os.fspath(tokenizer),
         settings=dict(map(split_assignment, _pairs(set))),
     )

@@ -131,3 +131,20 @@ def test_what_cannot_be_read_is_unknown_with_the_reason(engine, monkeypatch, met
 def test_a_path_that_does_not_exist_names_the_nearest(engine):
     with pytest.raises(trtdoctor.UsageError, match=f"Did you mean {engine}"):
         trtdoctor.check(engine.with_name("Engine"))
+
+
+def test_the_halves_of_an_encoder_decoder_are_checked_together(tmp_path):
+    write_engine(tmp_path / "decoder", model={"architecture": "DecoderModel"})
+    assert only(trtdoctor.check(tmp_path), "rank-missing").severity == "warning"
+    (tmp_path / "encoder").mkdir()
+    assert errors(trtdoctor.check(tmp_path)) == ["rank-missing"]
+    write_engine(tmp_path / "encoder", sm=80, model={"architecture": "EncoderModel"})
+    assert errors(trtdoctor.check(tmp_path)) == ["rank-mismatch"]
+
+
+def test_a_half_copied_engine_does_not_hide_behind_a_sound_one(tmp_path):
+    write_engine(tmp_path / "a")
+    write(tmp_path / "app/config.json", "not ours")
+    assert trtdoctor.check(tmp_path).verdict == "compatible"
+    write(tmp_path / "b/config.json", "")
+    assert errors(trtdoctor.check(tmp_path)) == ["config-syntax", "rank-missing"]

@@ -32,6 +32,7 @@ class Engine(Struct, kw_only=True):
     weights: tuple[WeightsFile, ...] = ()
     entry: Entry | None = None  # for a path that could not be entered
     found_below: str | None = None  # the path that was given, when the engine lies deeper
+    other_half: "Engine | None" = None  # what lies in encoder/ beside a decoder/, or the other way round
 
     @property
     def readable_plans(self) -> list[Plan]:

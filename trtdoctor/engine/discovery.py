@@ -18,6 +18,7 @@ MAX_DEPTH = 32
 _REMOTE_FOLDERS_AT_ONCE = 32
 _NEVER_ENGINES = ("node_modules", "site-packages", "__pycache__", "lost+found")
 _PARTS_OF_ONE_MODEL = ("encoder", "decoder", "llm", "vision", "audio")
+_OTHER_HALF = {"encoder": "decoder", "decoder": "encoder"}
 
 
 def find_engines(storage: Storage, path: str) -> Iterator[Engine]:
@@ -59,7 +60,8 @@ def _search(storage: Storage, root: Entry) -> Iterator[Engine]:
 
 
 def _is_at(path: str, root: str) -> bool:
-    return path == root or path in (join(root, part) for part in _PARTS_OF_ONE_MODEL)
+    """Servers are given the folder above these parts, but llm/ itself."""
+    return path == root or path in (join(root, part) for part in _PARTS_OF_ONE_MODEL if part != "llm")
 
 
 def _is_only_a_broken_config(engine: Engine) -> bool:
@@ -67,8 +69,10 @@ def _is_only_a_broken_config(engine: Engine) -> bool:
     if engine.config_file is None or engine.config is not None or engine.config_file.file.kind == "unreadable":
         return False
     has_plans = any(plan.file.kind != "missing" for plan in engine.plans)
+    is_half_copied = all(name.startswith(("rank", "generation_config", CONFIG)) for name in engine.names)
     return (
         not has_plans
+        and not (is_half_copied and (engine.config_file.lfs_pointer or not engine.config_file.text))
         and '"build' not in engine.config_file.text
         and '"pretrained_config' not in engine.config_file.text
     )
@@ -118,6 +122,8 @@ def _visit(storage: Storage, folder: Entry, depth: int) -> tuple[list[Engine], l
         entry = Entry(folder.path, "unreadable", folder.real, reason=str(error))
         return [Engine(path=folder.path, layout="unreadable", entry=entry)], []
     engines = list(_contents(storage, folder, children, is_root=depth == 0))
+    if depth and engines and engines[0].config and engines[0].config.role == folder.name in _OTHER_HALF:
+        engines[0].other_half = _half_at(storage, join(posixpath.dirname(folder.path), _OTHER_HALF[folder.name]))
     names = [name for name in sorted(children) if children[name] and not _is_passed_over(name)]
     if depth == 0 and any(one.config and any(plan.file.kind != "missing" for plan in one.plans) for one in engines):
         # This engine was asked for. What else lies in its folder, such as a backup, is nothing that a server opens.
@@ -125,6 +131,17 @@ def _visit(storage: Storage, folder: Entry, depth: int) -> tuple[list[Engine], l
     entries = [storage.stat(join(folder.path, name)) for name in names]
     engines += [Engine(path=entry.path, layout="unreadable", entry=entry) for entry in entries if _may_hide(entry)]
     return engines, [entry for entry in entries if entry.kind == "directory"]
+
+
+def _half_at(storage: Storage, path: str) -> Engine:
+    """Its layout is "nothing" for an empty folder, and it has an entry when there is no folder to read."""
+    folder = storage.stat(path)
+    try:
+        if folder.kind == "directory":
+            return next(_contents(storage, folder, storage.children(folder), is_root=True))
+    except StorageError:
+        pass  # the search reports it when it gets there
+    return Engine(path=path, layout="unreadable", entry=folder)
 
 
 def _is_passed_over(name: str) -> bool:

@@ -40,6 +40,7 @@ def ranks(case: Case) -> Outcomes:
         )
         advice = "If the last build finished, move the extra plans away. Otherwise build again into an empty folder."
         yield finding("rank-mismatch", "warning", join(engine.path, stale[0]), message, advice)
+    yield from _other_half(case)
     builds: dict[tuple[object, ...], list[Plan]] = {}
     for plan in engine.readable_plans:
         if plan.device:
@@ -53,6 +54,29 @@ def ranks(case: Case) -> Outcomes:
         message = f"The ranks come from different builds. {described}."
         odd, usual = groups[1][0], groups[0][0]
         yield finding("rank-mismatch", "error", odd.file.path, message, advice, _build_of(odd), _build_of(usual))
+
+
+def _other_half(case: Case) -> Outcomes:
+    """An encoder and its decoder are loaded into one process, on the same GPUs."""
+    engine, half = case.engine, case.engine.other_half
+    if half is None or engine.config is None:
+        return
+    is_decoder, advice = engine.config.role == "decoder", "Copy encoder/ and decoder/ from the same build."
+    if half.entry is not None:
+        if is_decoder and half.entry.kind == "missing":
+            message = "There is no encoder/ beside this decoder, so each request must bring the encoder's output."
+            yield finding("rank-missing", "warning", half.path, message, advice)
+    elif not any(plan.file.kind != "missing" for plan in half.plans) and half.config is None:
+        yield finding(
+            "rank-missing", "error", half.path, f"{half.path} holds no engine, so half the model is missing.", advice
+        )
+    elif is_decoder and half.readable_plans and engine.readable_plans:
+        theirs, ours = half.readable_plans[0], engine.readable_plans[0]
+        if theirs.device and ours.device and _build_of(theirs) != _build_of(ours):
+            message = f"The encoder was built with {_build_of(theirs)}, and the decoder with {_build_of(ours)}."
+            yield finding(
+                "rank-mismatch", "error", theirs.file.path, message, advice, _build_of(theirs), _build_of(ours)
+            )
 
 
 def _build_of(plan: Plan) -> str:
