@@ -20,6 +20,7 @@ LATEST = TGI_IMAGE.replace("3.3.4", "latest")
         (f"{TGI_IMAGE} {TGI_FLAGS} --max-total-tokens 4k", "error", "whole number"),
         (f"{TGI_IMAGE} {TGI_FLAGS} --validation-workers 0", "error", "validation workers"),
         (f"{TGI_IMAGE} text-generation-launcher {TGI_FLAGS}", "error", "as an argument"),
+        (f"--rm \\ # why\n {TGI_IMAGE} {TGI_FLAGS}", "error", "follows the backslash"),
         (f"-w /srv {TGI_IMAGE} {TGI_FLAGS}", "error", "./text-generation-launcher"),
         (f"--entrypoint text-generation-launcher {TGI_IMAGE} {TGI_FLAGS}", "warning", "PATH"),
         (f"{TRITON_IMAGE} --model-repository=/srv/repo", "error", "exec: --: invalid option"),

@@ -98,6 +98,8 @@ def test_the_command_after_the_dashes(site):
         (f"{TGI_IMAGE} {TGI_FLAGS.replace('/engine', '/$MODEL')}", "serve.sh:2: --model-id depends on $MODEL"),
         (f"-v data:/srv/engine {TGI_IMAGE} {TGI_FLAGS}", "--mount /srv/engine=FOLDER"),
         (f"-v /absent/here:/srv/engine {TGI_IMAGE} {TGI_FLAGS}", "which is not on this machine"),
+        (f"{TRTLLM_IMAGE} trtllm-serve --backend trt --new_switch /srv/engine", "no model was found"),
+        (f"{TRITON_IMAGE} trtllm-serve /srv/engine $EXTRA", "the command line depends on $EXTRA"),
         (f"{TRITON_IMAGE} python3 app.py", "which engine app.py loads cannot be read"),
     ],
 )

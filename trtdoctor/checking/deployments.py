@@ -18,6 +18,7 @@ from trtdoctor.engine.directory import Engine
 from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.results import CheckResult, Location, Skipped
+from trtdoctor.rules.entrypoint import start_faults
 from trtdoctor.storage.view import Storage
 
 
@@ -74,6 +75,9 @@ def _check(
         if host.launches or (host.unfollowed and reading.name == "the command line"):
             uses_pins |= not own_pins
             found += _with_each_pin(check, host, own_pins or pins)
+        elif host.faults:
+            at = host.faults[0].word.at
+            found.append(without_engine(reading.name, None, at, start_faults(host.faults, None), request))
         elif own_pins and not found:
             pins += own_pins
             continue

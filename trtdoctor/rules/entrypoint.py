@@ -48,6 +48,9 @@ def start_faults(faults: Sequence[Fault], image: Target | None) -> Outcomes:
                 f"The image's entrypoint is the TGI launcher, which is handed {name} as an argument and refuses it."
             )
             yield _finding(word, message, f"Pass only flags, or make that program the entrypoint {_SET_ENTRYPOINT}.")
+        elif fault.kind == "broken-line":
+            message = "A space follows the backslash, so the command ends on this line, before the image is named."
+            yield _finding(word, message, "Remove everything after the backslash.")
         elif fault.kind == "moved-workdir":
             message = f"The image's entrypoint is ./text-generation-launcher, which {word.shown} does not hold."
             yield _finding(word, message, f"Leave the working folder as it is, or make {TGI_LAUNCHER} the entrypoint.")
@@ -145,7 +148,10 @@ def refused_value(word: Word, reason: str) -> Finding:
 
 def trtllm_serve_command(server: Server, target: Target) -> Outcomes:
     backend, line = server.arguments.value("--backend"), minor(target.trtllm)
-    if server.engine is None and not server.arguments.unresolved:
+    if server.engine is None and server.arguments.flags:
+        # A switch that is not known here may have taken the model for its value.
+        yield gap("engine-path", server.launch.program.at, "no model was found among the arguments; give it first")
+    elif server.engine is None and not server.arguments.unresolved:
         yield _finding(server.launch.program, "trtllm-serve is given no model.", "Give it the engine's folder.")
     if backend and backend.text in ENGINE_BACKENDS and line and line < (1, 0):
         message = f"Engines are the default in TensorRT-LLM {target.trtllm}; --backend {backend.text} came with 1.0."

@@ -65,7 +65,7 @@ def read_trtllm_serve(launch: Launch, line: tuple[int, int] | None) -> Server:
             gaps.append(gap("entrypoint", file.at, f"the options file {file.shown} cannot be read"))
         more_settings, more_parallelism = from_options(options or Map())
         settings, parallelism = settings | more_settings, parallelism | more_parallelism
-    if "backend" not in settings and line and line >= (1, 0):
+    if "backend" not in settings and not arguments.unresolved and line and line >= (1, 0):
         settings["backend"] = launch.program.but("pytorch")
     backend, model = settings.get("backend"), next(iter(arguments.operands), None)
     is_other = backend is not None and backend.known and backend.text not in ENGINE_BACKENDS

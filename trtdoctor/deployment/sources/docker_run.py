@@ -63,8 +63,6 @@ def read_docker_run(words: Sequence[Word], call: Call, host: ContainerFiles) -> 
     image = options.operands[0] if options.operands else Word(opaque("the_image"), at)
     environment, unread = docker_environment(options, call, host)
     gaps = [unresolved("entrypoint", word, "an option of docker run") for word in options.unresolved]
-    if image.text == " ":
-        image = image.but(opaque("a_space_after_the_backslash"))
     volumes = [volume_of(word, call.cwd) for word in options.values("-v", "--volume")]
     volumes += [_long_volume(word, call.cwd) for word in options.values("--mount")]
     volumes += [

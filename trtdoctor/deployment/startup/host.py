@@ -14,6 +14,7 @@ from trtdoctor.deployment.sources.model import Container, on_top_of
 from trtdoctor.deployment.sources.yaml_tree import Map, read_yaml
 from trtdoctor.deployment.startup import programs
 from trtdoctor.deployment.startup.containers import Containers
+from trtdoctor.deployment.startup.model import Fault
 from trtdoctor.deployment.words import Word, gap
 from trtdoctor.errors import UsageError
 from trtdoctor.storage.container import Document
@@ -58,6 +59,9 @@ class HostTools:
 
     def _run(self, words: Sequence[Word], call: Call, shell: Shell) -> Outcome:
         container = read_docker_run(words, call, self._host.files)
+        if container.image.text.startswith(" "):
+            self._host.faults.append(Fault("broken-line", container.image))
+            return Outcome()
         if image := self._built.get(container.image.text.removesuffix(":latest")):
             container = on_top_of(image, container)
         place = self._containers.start(container)
