@@ -75,6 +75,13 @@ def test_the_runtime_is_the_version_last_stated_before_the_crash():
     assert explain(banner.format("0.9.0") + banner.format("0.8.0") + OTHER_GPU).facts.runtime == "0.8.0"
 
 
+def test_an_assertions_path_and_a_stack_frame_reveal_the_runtime():
+    crash = DESERIALIZE.replace("/src/", "/workspace/LLM/release-0.14/L0/") + "2 0x7f /lib/libnvinfer.so.10(+0x1)\n"
+    explanation = explain(BUILT.format("0.16.0") + crash)
+    assert (explanation.facts.runtime_line, explanation.facts.runtime_tensorrt_major) == ("0.14", 10)
+    assert rules(explanation) == ["trtllm-version"] and "0.14 branch" in words(explanation)
+
+
 def test_the_last_line_alone_is_no_cause():
     explanation = explain(DESERIALIZE)
     assert (explanation.verdict, explanation.findings) == ("unrecognised", ())

@@ -13,9 +13,9 @@ from trtdoctor.matrix.versions import minor, parse, relation
 from trtdoctor.wording import sm_text
 
 _TEXTS = ("server", "container", "builder", "engine_tensorrt", "engine_sm", "runtime", "runtime_tensorrt")
-_TEXTS_OF_THE_HOST = ("gpu", "gpu_sm", "driver")
+_TEXTS_OF_THE_HOST = ("runtime_line", "gpu", "gpu_sm", "driver")
 _NEAR_LINES = 5
-_NUMBERS = ("engine_mib", "world_size", "gpu_count", "ranks")
+_NUMBERS = ("engine_mib", "world_size", "gpu_count", "ranks", "runtime_tensorrt_major")
 _LIMITS = (
     *("max_batch_size", "max_beam_width", "max_input_len", "max_seq_len", "max_num_tokens"),
     *("max_attention_window", "tokens_per_block", "cache_tokens"),
@@ -85,7 +85,8 @@ class Knowledge:
             and built.split(".")[: running.count(".") + 1] != running.split(".")[: built.count(".") + 1]
         ):
             return "tensorrt-version"
-        return "trtllm-version" if self.values.get("relation") == "different" else None
+        lines = minor(self.values.get("builder")), minor(self.values.get("runtime") or self.values.get("runtime_line"))
+        return "trtllm-version" if None not in lines and lines[0] != lines[1] else None
 
     def facts(self) -> Facts:
         values = self.values
@@ -93,6 +94,7 @@ class Knowledge:
         fields |= {name: int(values[name]) for name in _NUMBERS if name in values}
         return Facts(
             **fields,  # type: ignore[arg-type]
+            legacy_config=True if "legacy" in values else False if "builder" in values else None,
             target=self.target.name if self.target else None,
             limits={name: int(values[name]) for name in _LIMITS if name in values},
             inferred=(*self.inferred, *(["target"] if self.target else [])),

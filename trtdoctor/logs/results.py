@@ -31,12 +31,15 @@ class Facts(Struct, frozen=True, kw_only=True):
     container: str | None = None
     target: str | None = None
     builder: str | None = None
+    legacy_config: bool | None = None  # true when the runtime found no version in config.json
     engine_tensorrt: str | None = None
     engine_sm: str | None = None
     engine_mib: int | None = None
     world_size: int | None = None
     runtime: str | None = None
+    runtime_line: str | None = None  # the release branch in the path of an assertion
     runtime_tensorrt: str | None = None
+    runtime_tensorrt_major: int | None = None  # from a stack frame
     gpu: str | None = None
     gpu_sm: str | None = None
     gpu_count: int | None = None

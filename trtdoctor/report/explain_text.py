@@ -45,8 +45,8 @@ def _facts(page: Page, facts: Facts) -> None:
 
     gpus = counted(facts.gpu_count, "GPU") if facts.gpu_count else ""
     rows = {
-        "TensorRT-LLM": (shown("builder"), shown("runtime")),
-        "TensorRT": (shown("engine_tensorrt"), shown("runtime_tensorrt")),
+        "TensorRT-LLM": (shown("builder"), shown("runtime") or shown("runtime_line")),
+        "TensorRT": (shown("engine_tensorrt"), shown("runtime_tensorrt") or shown("runtime_tensorrt_major")),
         "GPU": (shown("engine_sm", "SM "), shown("gpu") or shown("gpu_sm", "SM ")),
         "Ranks": (shown("world_size"), ", ".join(filter(None, (shown("ranks"), gpus)))),
     }

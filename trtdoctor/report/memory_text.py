@@ -28,6 +28,8 @@ def add_memory(page: Page, memory: MemoryEstimate) -> None:
     page.line(_LABEL, "[", *bar, ("." * (cells - drawn), "dim"), closing, f" {size_text(memory.gpu_bytes)}")
     legend = [f"{mark} {text.format(size_text(size))}" for mark, _, size, text in parts if size]
     page.paragraph("  ".join(legend), indent=len(_LABEL), style="dim")
-    if memory.tokens is not None:
+    if memory.tokens == 0:
+        page.paragraph("no room is left for the KV cache", len(_LABEL))
+    elif memory.tokens is not None:
         sequences = f"{memory.sequences:,} full-length sequence{'s' * (memory.sequences != 1)}"
         page.paragraph(f"about {memory.tokens:,} tokens fit: {sequences} of {memory.sequence_tokens:,}", len(_LABEL))
