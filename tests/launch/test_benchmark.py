@@ -53,6 +53,13 @@ def test_the_load_stays_inside_any_limits(prompt, total, batch):
     assert 0 < load.concurrency <= batch
 
 
+@pytest.mark.parametrize("target", ["tgi:3.3.4", "triton:25.02", "vllm"])
+def test_the_load_keeps_to_the_lengths_of_the_build(launch, tmp_path, target):
+    engine = write_engine(tmp_path / "e", build={"max_input_len": 100, "max_output_len": 20})
+    argv = argv_of(launch(engine, "--target", target).folder / "benchmark.sh")
+    assert values_of(argv, "--synthetic-input-tokens-mean") + values_of(argv, "--output-tokens-mean") == ["90", "20"]
+
+
 def test_a_small_engine_gets_a_small_load(launch, tmp_path):
     engine = write_engine(tmp_path / "e", build={"max_seq_len": 100, "max_batch_size": 3})
     argv = argv_of(launch(engine, "--target", "tgi:3.3.4", "--publish", "0.0.0.0:9000").folder / "benchmark.sh", "-v")

@@ -1,6 +1,9 @@
 """What launch refuses, and how it treats the output folder."""
 
+import json
 import os
+import shlex
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +80,17 @@ def test_an_image_is_kept_as_it_was_typed(launch, engine):
         ((*TGI, "--set", "max_totl_tokens=1"), "max_total_tokens"),
         (("--target", "vllm", "--set", "max_num_seqs=0"), "positive"),
         (("--target", "vllm", "--set", "tensor_parallel_size=5"), "24 attention heads"),
+        (("--target", "trtllm:1.4.0rc1", "--set", "tp_size=5"), "24 attention heads"),
+        (("--target", "trtllm:1.4.0rc1", "--set", "ep_size=2"), "must divide"),
+        (("--target", "vllm", "--set", "max_model_len=131073"), "131072 positions"),
+        (("--target", "vllm", "--set", "gpu_memory_utilization=90"), "at most 1"),
+        (("--target", "vllm", "--set", "kv_cache_dtype=int8"), "fp8_e4m3"),
+        (("--target", "vllm", "--set", "served_model_name="), "needs a value"),
+        (("--target", "vllm", "--set", "dtype=bfloat16", "--gpu", "T4"), "no bfloat16"),
+        (("--target", "trtllm:0.17.0.post1", "--set", "trust_remote_code=maybe"), "true or false"),
+        ((*TGI, "--set", "max_best_of=x"), "whole number"),
+        ((*TGI, "--set", "usage_stats=no"), "no-stack"),
+        (("--target", "vllm:@"), "not the name of an image"),
         (("--target", "vllm:0.6.0"), "0.11.0 and later"),
         (("--target", "vllm:$(id)"), "not the name of an image"),
     ],
@@ -85,8 +99,28 @@ def test_wrong_usage_names_its_cause(launch, engine, arguments, says):
     assert says in launch(engine, *arguments, status=2).text
 
 
-def test_a_token_given_as_a_setting_is_neither_written_nor_shown(launch, engine):
-    assert "hf_secret" not in launch(engine, *TGI, "--set", "auth_token=hf_secret", status=2).text
+@pytest.mark.parametrize(
+    "setting", ["auth_token=hf_secret", "otlp_endpoint=https://me:hf_secret@host", f"revision=hf_secret{'a' * 28}"]
+)
+def test_a_token_given_as_a_setting_is_neither_written_nor_shown(launch, engine, setting):
+    assert "hf_secret" not in launch(engine, *TGI, "--set", setting, status=2).text
+
+
+def test_a_token_that_was_saved_with_the_model_is_not_copied(launch, engine, model, nim_row):
+    edit_json(model / "tokenizer_config.json", lambda config: config.update(use_auth_token="hf_secret"))
+    copy = launch(engine, "--target", "nim:1.8.3", *nim_row).folder / "nim-model/tokenizer_config.json"
+    assert json.loads(copy.read_text()) == json.loads((model / copy.name).read_text()) | {"use_auth_token": None}
+
+
+def test_a_damaged_limit_is_one_cause(launch, tmp_path):
+    engine = write_engine(tmp_path / "e", build={"max_seq_len": None})
+    assert launch(engine, *TGI, status=1).errors == ["config-schema"]
+
+
+def test_the_readmes_check_works_as_pasted(cli, launch, engine, nim_row, monkeypatch):
+    monkeypatch.chdir(launch(engine, "--target", "nim:1.8.3", *nim_row).folder)
+    (line,) = [line for line in Path("README.md").read_text().splitlines() if line.startswith("    trtdoctor check")]
+    assert cli(*shlex.split(line)[1:]).status == 0
 
 
 def test_the_tokenizer_is_asked_for_unless_the_engine_has_one(launch, engine, model):
@@ -116,6 +150,25 @@ def test_nothing_is_overwritten(cli, engine, model, tmp_path, taken):
     assert [path for path in (tmp_path / "out").rglob("*") if path.is_file()] == [mine] and mine.read_text() == "mine"
 
 
+@pytest.mark.parametrize("output", ["absent/../out", "link/../out", "link/.."])
+def test_nothing_is_overwritten_however_the_folder_is_spelled(cli, engine, model, tmp_path, output):
+    (tmp_path / "other/deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "other/deep")
+    mine = write((tmp_path / output).resolve() / "serve.sh", "mine")
+    arguments = ("launch", engine, *TGI, "--tokenizer", model, "--output", tmp_path / output, "--format", "json")
+    assert cli(*arguments).status == 1 and mine.read_text() == "mine"
+    mine.unlink()
+    assert os.path.samefile(cli(*arguments).json()["deployment"], mine)
+
+
+def test_a_file_that_appears_meanwhile_is_kept(cli, engine, model, tmp_path, monkeypatch):
+    rename, mine = os.replace, tmp_path / "out/README.md"
+    monkeypatch.setattr(os, "replace", lambda *paths: (mine.exists() or write(mine, "mine"), rename(*paths)))
+    mine.parent.mkdir()
+    assert cli("launch", engine, *TGI, "--tokenizer", model, "--output", mine.parent).status == 1
+    assert list(mine.parent.iterdir()) == [mine] and mine.read_text() == "mine"
+
+
 def test_a_link_in_a_files_place_is_not_written_through(cli, engine, model, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/serve.sh").symlink_to(tmp_path / "elsewhere")
@@ -131,14 +184,14 @@ def test_other_files_in_the_folder_stay(cli, engine, model, tmp_path):
 
 
 def test_a_failed_write_leaves_nothing(cli, engine, model, tmp_path, monkeypatch):
-    rename = os.rename
+    rename = os.replace
 
     def fail_second(source, destination):
-        if os.listdir(tmp_path / "out"):
+        if len(os.listdir(tmp_path / "out")) > 1:
             raise OSError(28, "No space left on device")
         rename(source, destination)
 
-    monkeypatch.setattr(os, "rename", fail_second)
+    monkeypatch.setattr(os, "replace", fail_second)
     done = cli("launch", engine, *TGI, "--tokenizer", model, "--output", tmp_path / "out")
     assert done.status == 1 and "no space" in " ".join(done.out.split()) and not (tmp_path / "out").exists()
     monkeypatch.undo()

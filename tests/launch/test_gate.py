@@ -72,7 +72,7 @@ def linked(folder, real, target_of):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("links", ["absolute", "relative", "made in a container", "to links"])
+@pytest.mark.parametrize("links", ["absolute", "relative", "made in a container", "to links", "through a link"])
 def test_links_lead_somewhere_in_the_container(launch, gate, engine, tmp_path, links, form):
     middle = linked(tmp_path / "middle", engine, lambda file: file)
     target_of = {
@@ -80,11 +80,14 @@ def test_links_lead_somewhere_in_the_container(launch, gate, engine, tmp_path, l
         "relative": lambda file: f"../../engine/{file.name}",
         "made in a container": lambda file: f"/workspace/{file.name}",
         "to links": lambda file: middle / file.name,
+        "through a link": lambda file: f"current/{file.name}",
     }[links]
+    export = linked(tmp_path / "export/L4", engine, target_of)
+    (export / "current").symlink_to(middle)
     blobs = write_model(tmp_path / "hub/blobs")
     snapshot = linked(tmp_path / "hub/snapshots/abc", blobs, lambda file: f"../../blobs/{file.name}")
     arguments = ("--target", "tgi:3.3.4", "--as", form, "--mount", f"/workspace={engine}")
-    done = launch(linked(tmp_path / "export/L4", engine, target_of), *arguments, source=("--tokenizer", snapshot))
+    done = launch(export, *arguments, source=("--tokenizer", snapshot))
     assert gate(done) == []
     if form == "docker":
         mounts = mounts_of(argv_of(done.folder / "serve.sh"))

@@ -5,25 +5,47 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 
 import pytest
 
-from tests.launch.support import DOUBLES, environment_of, program
+from tests.launch.support import DOUBLES, environment_of, executable, program
 from tests.support.engines import write, write_engine
 
 # Ray's processes listen on many ports. They get a network that has only loopback, and end with the namespace.
 ISOLATED = ("--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc")
 
 
+def isolation():
+    """The command that runs another in such a namespace. Where there can be none, the test is skipped."""
+    loopback = f'{shlex.quote(program("ip"))} link set lo up && exec "$@"'
+    argv = [program("unshare"), *ISOLATED, "sh", "-c", loopback, "sh"]
+    if subprocess.run([*argv, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a network namespace")
+    return argv
+
+
+def test_without_a_namespace_the_test_is_skipped(tmp_path, monkeypatch):
+    for name in ("unshare", "ip"):
+        executable(tmp_path / name, "#!/bin/sh\nexit 1\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(pytest.skip.Exception, match="network namespace"):
+        isolation()
+
+
+def test_the_client_starts_nothing_outside_a_namespace(tmp_path):
+    app = write(tmp_path / "app.py", f"open({str(tmp_path / 'started')!r}, 'w')")
+    variables = {"RECORDS": str(tmp_path)}
+    done = subprocess.run([sys.executable, DOUBLES / "ray/client.py", "{}", app], capture_output=True, env=variables)
+    assert b"namespace" in done.stderr and not (tmp_path / "started").exists()
+
+
 @pytest.mark.parametrize(
     ("builder", "modules"), [("1.2.0", ("_tensorrt_engine", "llmapi")), ("0.12.0", ("hlapi",))], ids=["1.2", "0.12"]
 )
 def test_the_app_streams_on_the_engines_gpus(launch, tmp_path, builder, modules):
-    python, unshare = environment_of("ray") / "bin/python", program("unshare")
-    loopback = [unshare, *ISOLATED, "sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "sh"]
-    if subprocess.run([*loopback, "true"], capture_output=True).returncode:
-        pytest.skip("this user may not make a network namespace")
+    python, loopback = environment_of("ray") / "bin/python", isolation()
     folder = launch(
         write_engine(tmp_path / "e", builder, tp=2), "--target", f"trtllm:{builder}", "--server", "ray"
     ).folder

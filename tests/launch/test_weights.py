@@ -120,6 +120,33 @@ def test_an_older_gpu_gets_float16(launch, tmp_path):
     assert (flags(done)["dtype"], outcomes(done)["dtype"]) == ("float16", "changed")
 
 
+@pytest.mark.parametrize(("gpu", "dtype"), [("L4", "bfloat16"), ("T4", "float32")])
+def test_a_model_that_vllm_refuses_in_float16_gets_another_dtype(launch, engine, model, gpu, dtype):
+    edit_json(model / "config.json", lambda config: config.update(model_type="gemma2"))
+    done = launch(engine, *VLLM, "--gpu", gpu)
+    assert (flags(done)["dtype"], outcomes(done)["dtype"]) == (dtype, "changed")
+
+
+@pytest.mark.parametrize(
+    ("rope", "longest"),
+    [
+        ({"rope_type": "llama3", "factor": 32.0}, 1000),
+        ({"type": "linear", "factor": 2}, 2000),
+        ({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 750}, 3000),
+        ({"type": "dynamic", "factor": 8}, 4096),
+        ({"type": ["?"], "factor": "2"}, 1000),
+    ],
+)
+def test_the_length_stays_within_the_models_scaled_positions(launch, engine, model, rope, longest):
+    edit_json(model / "config.json", lambda config: config.update(max_position_embeddings=1000, rope_scaling=rope))
+    assert flags(launch(engine, *VLLM))["max-model-len"] == str(longest)
+
+
+@pytest.mark.parametrize(("target", "tag"), [("vllm:0.11", "v0.11.0"), ("trtllm:1.9", "1.9.0")])
+def test_a_tag_has_three_numbers(launch, engine, target, tag):
+    assert launch(engine, "--target", target).image.endswith(f":{tag}")
+
+
 def test_the_users_settings_win(launch, tmp_path):
     settings = ("--set", "tensor-parallel-size=1", "--set", "max-model-len=1000")
     done = launch(write_engine(tmp_path / "e", tp=2), *VLLM, *settings, "--gpu", "g5.xlarge")

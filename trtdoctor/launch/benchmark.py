@@ -3,6 +3,7 @@
 import os
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtdoctor.launch.forms.docker import mount_option
 from trtdoctor.launch.server import HUB_TOKEN, Limits, Placement, smallest
@@ -26,12 +27,19 @@ class Workload(Struct, frozen=True):
     concurrency: int
 
 
-def workload(limits: Limits) -> Workload:
+def workload(limits: Limits, longest_output: int | None = None) -> Workload:
     """A synthetic prompt grows by a few tokens on the server, so a tenth of the room stays free."""
     total = smallest(limits.total and limits.total * 9 // 10, _USUAL.total) or 1
-    output = max(total // 5, 1)
+    output = smallest(total // 5, longest_output) or 1
     prompt = smallest(limits.prompt and limits.prompt * 9 // 10, total - output) or 1
     return Workload(prompt, output, smallest(limits.batch, _USUAL.batch) or 1)
+
+
+def workload_of(placement: Placement) -> Workload:
+    """A server may take more than max_input_len and max_output_len, but the engine was built for those."""
+    limits, config = placement.server.limits, placement.job.config
+    prompt = smallest(limits.prompt, config.limits["max_input_len"] if config.role == "llm" else None)
+    return workload(replace(limits, prompt=prompt), config.limits["max_output_len"])
 
 
 def _load_flags(load: Workload, *, counts_requests: bool = True) -> Rows:
@@ -43,8 +51,13 @@ def _load_flags(load: Workload, *, counts_requests: bool = True) -> Rows:
     return rows + ([("--request-count", str(load.concurrency * _REQUESTS_PER_CLIENT))] if counts_requests else [])
 
 
+def install_command() -> tuple[str, ...]:
+    """For AIPerf. GenAI-Perf comes in an image."""
+    return "pip", "install", f"aiperf=={tools().aiperf.version}"
+
+
 def benchmark_script(placement: Placement, tokenizer: str, on_hub: bool) -> str:
-    load = workload(placement.server.limits)
+    load = workload_of(placement)
     if placement.server.api == "triton":
         return _genai_perf(placement, load, tokenizer, on_hub)
     address = placement.job.request.address
@@ -55,7 +68,7 @@ def benchmark_script(placement: Placement, tokenizer: str, on_hub: bool) -> str:
         ("--tokenizer", folder),
     ]
     rows += [("--extra-inputs", "ignore_eos:true")] if placement.server.takes_ignore_eos else []
-    comments = [f"Measures the running server with AIPerf: pip install aiperf=={tools().aiperf.version}", _OWN_OPTIONS]
+    comments = [f"Measures the running server with AIPerf: {' '.join(install_command())}", _OWN_OPTIONS]
     return script(comments, continued(rows + _load_flags(load), then='"$@"'))
 
 

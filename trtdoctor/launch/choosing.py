@@ -9,7 +9,7 @@ from msgspec import Struct
 from trtdoctor.engine.config import positive, section
 from trtdoctor.engine.directory import Engine
 from trtdoctor.errors import UsageError
-from trtdoctor.launch.server import Job, Server, Settings
+from trtdoctor.launch.server import Job, Server, Settings, release_tag
 from trtdoctor.launch.servers import nim, ray_serve, tgi, triton, trtllm_serve, vllm
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.matrix.versions import parse
@@ -21,6 +21,10 @@ from trtdoctor.wording import command, listing, remedy
 
 SERVERS = ("tgi", "triton", "trtllm", "nim", "vllm")
 _ENCODERS_SINCE = (0, 11)
+_IMAGE = re.compile(
+    r"(([A-Za-z0-9][\w.-]*|\[[0-9a-fA-F:]+\])(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-fA-F]{32,})?",
+    re.ASCII,
+)
 
 
 class EngineServer(Struct, frozen=True):
@@ -90,7 +94,7 @@ def _next_release_image(target: Target, matrix: Matrix) -> str | None:
     rows = [one for one in matrix.releases.values() if one.runtime == "trtllm" and one.no_engines and one.image]
     if not (target.no_engines and rows and parse(target.version)):
         return None
-    return f"{(rows[-1].image or '').rpartition(':')[0]}:{target.version}"
+    return f"{(rows[-1].image or '').rpartition(':')[0]}:{release_tag(target.version or '')}"
 
 
 def image_for(target: Target, matrix: Matrix) -> tuple[str, list[str]]:
@@ -109,6 +113,6 @@ def image_for(target: Target, matrix: Matrix) -> tuple[str, list[str]]:
         )
         message = f"The matrix knows no image of {target.name}.{note}"
         raise Refused(finding("unknown-target", "error", Location(), message, advice, target.name))
-    if not re.fullmatch(r"[A-Za-z0-9][\w./:@+\[\]-]*", image, re.ASCII):
+    if not _IMAGE.fullmatch(image):
         raise UsageError(f"{image!r} is not the name of an image.")
     return image, [f"That the image {image} exists is inferred, not confirmed."] * is_inferred

@@ -1,6 +1,7 @@
 """The README beside the files: how to start the server, ask it something, and measure it."""
 
 import json
+import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -41,7 +42,7 @@ def _prose(text: str, bullet: str = "") -> str:
 
 def first_request(placement: Placement) -> tuple[str, ...]:
     server, address = placement.server, placement.job.request.address
-    length = min(benchmark.workload(server.limits).output, 32)
+    length = min(benchmark.workload_of(placement).output, 32)
     prompt = "The capital of France is"
     if server.api == "triton":
         path = f"/v2/models/{server.model_name}/generate" + "_stream" * (server.request_fields["stream"] is True)
@@ -58,6 +59,8 @@ def _start(placement: Placement, file: str) -> Iterator[str]:
     if request.form != "kubernetes":
         yield "From this folder, on a machine with the NVIDIA Container Toolkit:"
         yield start
+        if request.form == "docker":
+            yield "It runs until Ctrl-C, so go on in another terminal."
         if server.secrets:
             yield _prose(f"If the server needs {listing(server.secrets)}, export it first. No file here holds it.")
         return
@@ -71,7 +74,7 @@ def _start(placement: Placement, file: str) -> Iterator[str]:
         yield _prose(f"If the server needs {listing(server.secrets)}, put it in a Secret first:")
         literals = "".join(f' --from-literal={name}="${name}"' for name in server.secrets)
         yield command("kubectl", "create", "secret", "generic", secret_name(placement)) + literals
-    yield "From this folder:"
+    yield "From this folder. The last command runs until Ctrl-C, so go on in another terminal:"
     ports = [f"{request.address.port + offset}:{PORT + offset}" for offset in range(len(server.ports))]
     yield "\n".join(
         (
@@ -90,16 +93,17 @@ def _findings(findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def note(placement: Placement, file: str, findings: Sequence[Finding], notes: Sequence[str]) -> str:
-    server, address, load = placement.server, placement.job.request.address, benchmark.workload(placement.server.limits)
+    server, address, load = placement.server, placement.job.request.address, benchmark.workload_of(placement)
     blocks = [f"# {server.title}", _prose(f"{headline(placement)} The image is {server.image}.")]
     blocks += ["## Start", *_start(placement, file)]
     blocks += ["## A first request", f"It is ready once `http://{address.reached()}{server.ready_path}` answers 200."]
     blocks += [command(*first_request(placement)), "## Measure"]
     blocks += [f"Prompts of {load.prompt} tokens and answers of {load.output}, {load.concurrency} at a time:"]
-    blocks += [command("bash", benchmark.FILE)]
+    install = [command(*benchmark.install_command())] if server.api == "openai" else []
+    blocks += ["\n".join([*install, command("bash", benchmark.FILE)])]
     if placement.runs_engine:
-        deployment = placement.job.case.deployment
-        again = ["--matrix", "FILE"] if "--matrix" in deployment.repeated_flags else []
+        rows = (os.path.abspath(os.path.expanduser(path)) for path in placement.job.request.matrix_files)
+        again = [word for path in rows for word in ("--matrix", path)]
         blocks += ["## After a change", command("trtdoctor", "check", "--deployment", file, *again)]
     for outcome, title in OUTCOME_TITLES.items():
         if lines := [_prose(f"{one.setting}: {one.detail}", "- ") for one in server.changes if one.outcome == outcome]:

@@ -22,6 +22,7 @@ from trtdoctor.launch.server import Job, Placement, Server
 from trtdoctor.launch.servers import nim, pytorch_backend, trtllm_serve, vllm
 from trtdoctor.launch.volumes import Volumes
 from trtdoctor.launch.writing import write_files
+from trtdoctor.logs.secrets import without_secrets
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.matrix.gpus import Gpu
 from trtdoctor.matrix.versions import minor
@@ -85,6 +86,9 @@ def _runs_weights(request: LaunchRequest, target: Target) -> bool:
 def _check_usage(request: LaunchRequest, target: Target) -> None:
     if not request.output:
         raise UsageError("--output is empty.")
+    for name, value in request.settings.items():
+        if without_secrets(value) != value:
+            raise UsageError(f"The value of --set {name} holds a token or a login, and launch writes none to a file.")
     if target.name == "local" or (target.runtime not in (*choosing.SERVERS, None) and not target.no_engines):
         raise UsageError(f"{target.name} is no server's image. launch takes {', '.join(choosing.SERVERS)} targets.")
     if request.server and target.runtime != "trtllm":
@@ -132,8 +136,10 @@ def _admitted(found: Iterable[Finding | Skipped]) -> tuple[Finding, ...]:
         for one in findings
     )
     if not any(one.rule == "unknown-target" for one in findings):
-        reasons = {skip.reason: skip.rule for skip in skipped if skip.blocking}
-        findings += tuple(caution(rule, f"Nothing was written, because {reason}.") for reason, rule in reasons.items())
+        reasons = {skip.reason: skip.rule for skip in reversed(skipped) if skip.blocking}
+        findings += tuple(
+            caution(rule, f"Nothing was written, because {reason}.") for reason, rule in reversed(reasons.items())
+        )
     raise Refused(*findings, status=3)
 
 
@@ -174,13 +180,11 @@ def _weights_server(job: Job) -> tuple[Server, tuple[Finding, ...]]:
     return replace(server, notes=(*server.notes, *doubts)), findings
 
 
-def _check_users_settings(job: Job, deployment: str) -> None:
-    """Some settings, such as Triton's gpu_device_ids, are judged only where they stand in a deployment."""
-    request = job.request
-    if request.settings:
-        report = run_check(Request(deployment_files=(deployment,), matrix_files=request.matrix_files))
-        found = [finding for result in report.results for finding in result.findings]
-        refuse_on_error(replace(finding, location=Location()) for finding in found)
+def _pass_gate(job: Job, deployment: str) -> None:
+    """Links, and settings such as Triton's gpu_device_ids, can be judged only as the container sees them."""
+    report = run_check(Request(deployment_files=(deployment,), matrix_files=job.request.matrix_files))
+    found = [finding for result in report.results for finding in result.findings]
+    refuse_on_error(replace(finding, location=Location()) for finding in found)
 
 
 def _name(job: Job, folder: str) -> str:
@@ -192,6 +196,8 @@ def _name(job: Job, folder: str) -> str:
 def _write(job: Job, server: Server, findings: tuple[Finding, ...], runs_engine: bool) -> LaunchReport:
     request, output = job.request, os.path.expanduser(job.request.output)
     folder = os.path.realpath(output)
+    if os.pardir in output.split(os.sep) and not os.path.isdir(output.rpartition(os.pardir)[0] or os.curdir):
+        output = folder  # no path leads through a folder that is not there
     placement = Placement(
         name=_name(job, folder),
         server=server,
@@ -219,7 +225,7 @@ def _write(job: Job, server: Server, findings: tuple[Finding, ...], runs_engine:
     }
     files = {name: text.encode() for name, text in texts.items()} | dict(server.copies)
     deployment = operand(os.path.join(output, file))
-    write_files(output, files, verify=lambda: _check_users_settings(job, deployment) if runs_engine else None)
+    write_files(output, files, verify=lambda: _pass_gate(job, deployment) if runs_engine else None)
     return LaunchReport(
         deployment=deployment,
         files=tuple(operand(os.path.join(output, name)) for name in files),

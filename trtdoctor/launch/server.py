@@ -1,5 +1,6 @@
 """What each server's module is given, and the container that it describes in return."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Literal
 
@@ -133,6 +134,11 @@ class Placement(Struct, frozen=True, kw_only=True):
 def mpi_environment(ranks: int) -> dict[str, str]:
     """Open MPI starts the other ranks, and refuses to as root without these."""
     return {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"} if ranks > 1 else {}
+
+
+def release_tag(version: str) -> str:
+    """Images are tagged with three numbers, so 1.4 is 1.4.0."""
+    return re.sub(r"^(\d\.\d+)(?![.\d])", r"\1.0", version)
 
 
 def known(**values: Value | None) -> Settings:

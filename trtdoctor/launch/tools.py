@@ -21,6 +21,7 @@ class Vllm(Pin, frozen=True):
     oldest: str
     lora_ranks: tuple[int, ...]
     plain_fp8_until: str
+    no_float16: tuple[str, ...]
 
 
 class GenaiPerf(Struct, frozen=True):

@@ -15,6 +15,7 @@ from trtdoctor.storage.view import Storage, join
 
 _MODELS = "/models"
 _DEEPEST = 3  # lora/0/adapter_model.bin
+_MOST_HOPS = 40  # as Linux
 
 
 class Volume(Struct, frozen=True):
@@ -67,7 +68,7 @@ class Volumes:
                 yield from self._links(entry, f"{relative}{name}/")
 
     def _add_targets(self, inside: str, links: list[_Link]) -> None:
-        wanted = {posixpath.normpath(posixpath.join(inside, link.folder, link.target)): link.entry for link in links}
+        wanted = {self._followed(posixpath.join(inside, link.folder, link.target)): link.entry for link in links}
         by_folder: dict[tuple[str, str], list[Volume]] = defaultdict(list)
         for place, entry in wanted.items():
             volume = Volume(place, _local(entry), entry.kind == "file")
@@ -79,6 +80,23 @@ class Volumes:
                 if not any(below(volume.inside, other.inside) is not None for other in self.all):
                     self.all.append(volume)
                     self.linked.append(volume.outside)
+
+    def _followed(self, path: str) -> str:
+        """Where a path ends in the container, through the links that the mounted folders hold."""
+        place, parts, hops = "/", path.split("/"), 0
+        while parts:
+            step = posixpath.normpath(posixpath.join(place, parts.pop(0)))
+            outside = self._outside(step)
+            if outside and os.path.islink(outside) and hops < _MOST_HOPS:
+                target, hops = os.readlink(outside), hops + 1
+                place, parts = "/" if target.startswith("/") else place, target.split("/") + parts
+            else:
+                place = step
+        return place
+
+    def _outside(self, inside: str) -> str | None:
+        covering = ((volume, below(inside, volume.inside)) for volume in reversed(self.all))
+        return next((os.path.join(volume.outside, rest) for volume, rest in covering if rest), None)
 
 
 def _local(entry: Entry) -> str:

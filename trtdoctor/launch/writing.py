@@ -18,28 +18,39 @@ def write_files(folder: str, files: Mapping[str, bytes], verify: Callable[[], No
     tops = list(dict.fromkeys(name.partition("/")[0] for name in files))
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise Refused(bad_input(f"{folder} exists, and is not a folder.", _ADVICE, where=folder))
-    if taken := [top for top in tops if os.path.lexists(os.path.join(folder, top))]:
+    real = os.path.realpath(folder)
+    if taken := [top for top in tops if os.path.lexists(os.path.join(real, top))]:
         message = f"{folder} already holds {listing(taken)}, and launch overwrites nothing."
         raise Refused(bad_input(message, "Give --output another folder, or remove those first.", where=folder))
-    parent = existing_parent(folder)
+    parent = existing_parent(real)
     with ExitStack() as undo:
         try:
             with tempfile.TemporaryDirectory(prefix=".trtdoctor-", dir=parent) as staging:
                 for name, content in files.items():
                     _write(os.path.join(staging, name), content)
-                for part in os.path.relpath(folder, parent).split(os.sep):
+                for part in os.path.relpath(real, parent).split(os.sep):
                     if not os.path.isdir(parent := os.path.join(parent, part)):
                         os.mkdir(parent)
                         undo.callback(os.rmdir, parent)
                 for top in tops:
-                    os.rename(os.path.join(staging, top), path := os.path.join(parent, top))
-                    undo.callback(shutil.rmtree if os.path.isdir(path) else os.remove, path)
+                    _move(os.path.join(staging, top), os.path.join(real, top), undo)
         except OSError as error:
             raise Refused(
                 bad_input(f"{folder} cannot be written: {os_reason(error)}.", _ADVICE, where=folder)
             ) from error
         verify()
         undo.pop_all()
+
+
+def _move(staged: str, path: str, undo: ExitStack) -> None:
+    if os.path.isdir(staged):
+        os.rename(staged, path)  # fails on anything but an empty folder
+        undo.callback(shutil.rmtree, path)
+        return
+    # A rename would replace a file that has appeared since we looked, so the name is claimed first.
+    _write(path, b"")
+    undo.callback(os.remove, path)
+    os.replace(staged, path)
 
 
 def _write(path: str, content: bytes) -> None:

@@ -48,6 +48,8 @@ def manifests(placement: Placement) -> str:
     }
     deployment = {
         "replicas": 1,
+        # With the default of ten minutes a rollout counts as failed while the image is pulled or the model loads.
+        "progressDeadlineSeconds": 2 * common.START_SECONDS,
         # A rolling update would wait for ever for the GPUs that the old pod holds.
         "strategy": {"type": "Recreate"},
         "selector": {"matchLabels": labels},

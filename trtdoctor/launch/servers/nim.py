@@ -1,5 +1,7 @@
 """NIM 1.x on a prebuilt engine: the model's own small files, with the engine in a folder below them."""
 
+import re
+
 from trtdoctor.deployment.servers.others import NIM_ENGINE_FOLDER, NIM_ENGINE_SWITCHES
 from trtdoctor.engine.directory import CONFIG
 from trtdoctor.errors import UsageError
@@ -21,6 +23,8 @@ _SMALL_FILES = (
     *("merges.txt", "special_tokens_map.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json"),
     *("vocab.json", "vocab.txt"),
 )
+# A model that was loaded with a token may have been saved with it.
+_SAVED_TOKEN = re.compile(rb'("(?:\w*auth_|hf_)?token"\s*:\s*)"(?:hf_|api_org_)\w+"')
 _NOTES = (
     "Unverified: NVIDIA does not document this layout for a prebuilt engine, with the Hugging Face config.json above "
     "trtllm_engine/. It follows third-party notes and one of NVIDIA's examples.",
@@ -85,6 +89,7 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
 def _small_files(model: SourceModel) -> dict[str, bytes]:
     entries = {name: model.entry(name) for name in _SMALL_FILES if name in model.sizes}
     try:
-        return {name: model.storage.read(file, 0, file.size) for name, file in entries.items() if file.kind == "file"}
+        files = {name: model.storage.read(file, 0, file.size) for name, file in entries.items() if file.kind == "file"}
     except StorageError as error:
         raise unreadable(model.name, error) from error
+    return {name: _SAVED_TOKEN.sub(rb"\1null", data) if name.endswith(CONFIG) else data for name, data in files.items()}

@@ -4,6 +4,7 @@ import posixpath
 
 from trtdoctor.deployment.runtimes import Option
 from trtdoctor.engine.config import positive, section
+from trtdoctor.errors import UsageError
 from trtdoctor.launch.request import Change
 from trtdoctor.launch.server import Job, Limits, Server, known, mpi_environment, number
 from trtdoctor.launch.servers import weights as source
@@ -46,6 +47,9 @@ def server(job: Job, image: str) -> Server:
         enable_chunked_prefill=job.chunks_context,
     )
     chosen |= given
+    source.check_split(weights, number(given, "tp_size"))
+    if (split := number(chosen, "tp_size") or 1) % (number(chosen, "ep_size") or 1):
+        raise UsageError(f"ep_size must divide tp_size, which is {split}. Give --set an ep_size that does.")
     if weights.dtype and weights.dtype == config.dtype:
         changes.append(Change("dtype", "carried", f"The checkpoint is in {config.dtype}."))
     else:
@@ -58,7 +62,8 @@ def server(job: Job, image: str) -> Server:
         changes += source.fp8_cache(weights)
     changes += source.quantized_weights(job, weights)
     rest = dict(chosen)
-    options = cache_options(rest) | _lora(job, changes)
+    # The flag for a revision is younger than the option.
+    options = cache_options(rest) | _lora(job, changes) | known(revision=extra.pop("revision", None))
     changes += source.without_equivalent(job)
     gpus = (number(chosen, "tp_size") or 1) * (number(chosen, "pp_size") or 1)
     refuse_on_error(source.too_large(job, weights, gpus, 4))

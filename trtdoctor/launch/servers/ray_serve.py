@@ -50,15 +50,7 @@ def server(job: Job, image: str, chosen: Settings) -> Server:
         "host": "0.0.0.0",
         "port": PORT,
     }
-    start = install + continued(
-        [
-            (
-                "python3",
-                f"{OWN_FILES}/app.py",
-            ),
-            *((flag,) for flag in flags(places, "_")),
-        ]
-    )
+    start = install + continued([("python3", f"{OWN_FILES}/app.py"), *((flag,) for flag in flags(places, "_"))])
     return Server(
         title="Ray Serve",
         image=image,

@@ -1,5 +1,7 @@
 """Text Generation Inference with its TensorRT-LLM backend."""
 
+from trtdoctor.deployment.runtimes import Option
+from trtdoctor.deployment.settings import parse_value
 from trtdoctor.deployment.startup.containers import TGI_FOLDER
 from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, mpi_environment, number, smallest
 from trtdoctor.rules.remedies import TGI_LAUNCHER
@@ -7,6 +9,12 @@ from trtdoctor.rules.serving import longest_prompt
 
 _OURS = ("auth_token", "executor_worker", "hostname", "model_id", "port", "tokenizer_config_path", "tokenizer_name")
 _SWITCHES = ("json_output", "messages_api_enabled")
+# check passes these by, and TGI's parser does not.
+_COUNTS = "max_best_of max_client_batch_size max_image_fetch_size max_stop_sequences max_top_n_tokens payload_limit"
+_TYPES = {
+    **dict.fromkeys((*_COUNTS.split(), "prometheus_port"), Option(int)),
+    "usage_stats": Option(choices=("on", "no-stack", "off")),
+}
 
 
 def settings(job: Job) -> Settings:
@@ -14,8 +22,10 @@ def settings(job: Job) -> Settings:
     deployment, limits = job.case.deployment, job.config.limits
     options = deployment.runtime.options if deployment.runtime else {}
     given = job.users_settings([name for name in options if name not in (*_OURS, *_SWITCHES)])
+    given |= {name: parse_value(name, _TYPES[name], str(value)) for name, value in given.items() if name in _TYPES}
     in_batch = number(given, "max_batch_total_tokens")
-    total = number(given, "max_total_tokens") or smallest(limits["max_seq_len"], in_batch)
+    built = limits["max_seq_len"] or int(options["max_total_tokens"].default or 0)
+    total = number(given, "max_total_tokens") or smallest(built, in_batch)
     longest = longest_prompt(job.config, job.chunks_context)
     prompt = number(given, "max_input_tokens") or smallest(
         longest[0] if longest else None, total and max(total - 1, 1), number(given, "max_batch_prefill_tokens")

@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Mapping
 
+from trtdoctor.deployment.runtimes import Option
+from trtdoctor.deployment.settings import parse_value
 from trtdoctor.engine.config import EngineConfig
 from trtdoctor.launch.server import (
     OWN_FILES,
@@ -33,7 +35,7 @@ def settings(job: Job) -> Settings:
     config, has_options, has_backend = job.config, job.line >= _OPTIONS_FILE_SINCE, job.line >= PYTORCH_BY_DEFAULT
     given = job.users_settings([*_FLAGS, *_IN_OPTIONS_FILE * has_options, *["backend"] * has_backend])
     if "trust_remote_code" in given:
-        given["trust_remote_code"] = str(given["trust_remote_code"]).lower() in ("true", "1")
+        given["trust_remote_code"] = parse_value("trust_remote_code", Option(bool), str(given["trust_remote_code"]))
     derived = known(
         backend="trt" if has_backend else None, tp_size=config.tp, pp_size=config.pp if config.pp != 1 else None
     )

@@ -6,7 +6,7 @@ from trtdoctor.deployment.runtimes import Option
 from trtdoctor.engine.config import positive, section
 from trtdoctor.errors import UsageError
 from trtdoctor.launch.request import Change
-from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, number
+from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, number, release_tag
 from trtdoctor.launch.servers import weights as source
 from trtdoctor.launch.servers.weights import Weights
 from trtdoctor.launch.tools import tools
@@ -16,14 +16,15 @@ from trtdoctor.repair.refusal import refuse_on_error
 from trtdoctor.storage.backend import is_remote
 
 _NGC_TAG = r"\d\d\.\d\d(\.\w+)?-py3"
+_DTYPES = ("float16", "bfloat16", "float32")
 _OPTIONS = {
     "tensor_parallel_size": source.COUNT,
     "pipeline_parallel_size": source.COUNT,
-    "dtype": Option(choices=("auto", "float16", "bfloat16", "float32")),
+    "dtype": Option(choices=("auto", *_DTYPES)),
     "max_model_len": source.COUNT,
     "max_num_seqs": source.COUNT,
     "max_num_batched_tokens": source.COUNT,
-    "kv_cache_dtype": Option(),
+    "kv_cache_dtype": Option(choices=("auto", "fp8", "fp8_e4m3", "fp8_e5m2")),
     "quantization": Option(),
     "enable_prefix_caching": Option(bool),
     "enable_chunked_prefill": Option(bool),
@@ -60,7 +61,7 @@ def image_of(target: Target) -> str:
         return target.image
     if re.fullmatch(_NGC_TAG, version):
         return vllm.ngc_image.format(version=version)
-    return vllm.image.replace("v{version}", "v" * version[0].isdigit() + version)
+    return vllm.image.replace("v{version}", "v" * version[0].isdigit() + release_tag(version))
 
 
 def _fp8_at_load(target: Target) -> str | None:
@@ -72,12 +73,24 @@ def _fp8_at_load(target: Target) -> str | None:
     return "fp8_per_tensor" if release or version == "latest" else None
 
 
-def _precision(job: Job, weights: Weights, changes: list[Change]) -> Settings:
+def _dtype(job: Job, weights: Weights, given: Settings, changes: list[Change]) -> str | None:
+    gpu, family = job.case.deployment.gpu, weights.model.config.get("model_type")
+    refused = {"bfloat16": f"{gpu.name} has no bfloat16"} if gpu and gpu.sm < 80 else {}
+    if family in tools().vllm.no_float16:
+        refused["float16"] = f"vLLM refuses float16 for {family} models"
+    if reason := refused.get(str(given.get("dtype"))):
+        raise UsageError(f"{reason}. Give --set another dtype.")
+    built = job.config.dtype
+    if built not in refused:
+        return built if built in _DTYPES else None
+    dtype = next(one for one in _DTYPES if one not in refused)
+    changes.append(Change("dtype", "changed", f"{refused[built]}, so the dtype is {dtype}."))
+    return dtype
+
+
+def _precision(job: Job, weights: Weights, given: Settings, changes: list[Change]) -> Settings:
     config, gpu = job.config, job.case.deployment.gpu
-    dtype = config.dtype if config.dtype in _OPTIONS["dtype"].choices else None
-    if dtype == "bfloat16" and gpu and gpu.sm < 80:
-        dtype = "float16"
-        changes.append(Change("dtype", "changed", f"{gpu.name} has no bfloat16, so the dtype is float16."))
+    dtype = _dtype(job, weights, given, changes)
     has_fp8 = gpu is None or gpu.sm >= 80
     is_fp8 = (config.quantization.weights or "").startswith("FP8") and not weights.quantization
     method = _fp8_at_load(job.target) if is_fp8 and has_fp8 else None
@@ -98,7 +111,10 @@ def _batching(job: Job, weights: Weights, given: Settings, changes: list[Change]
     """vLLM does not start unless a batch holds a token of each sequence and, without chunks, a whole sequence."""
     total, shortened = source.longest_sequence(job, weights)
     changes += shortened
-    total = number(given, "max_model_len") or total
+    asked, positions = number(given, "max_model_len"), weights.positions
+    if asked and positions and asked > positions:
+        raise UsageError(f"vLLM does not start with a max_model_len above the model's {positions} positions.")
+    total = asked or total
     batch = number(given, "max_num_seqs") or job.config.limits["max_batch_size"]
     tokens = number(given, "max_num_batched_tokens") or job.config.limits["max_num_tokens"]
     chunks = given.get("enable_chunked_prefill", job.chunks_context) is True
@@ -147,7 +163,7 @@ def server(job: Job, image: str) -> Server:
         pipeline_parallel_size=config.pp if config.pp != 1 else None,
         enable_expert_parallel=(positive(section(config.model, "mapping").get("moe_ep_size")) or 1) > 1 or None,
     )
-    chosen |= _precision(job, weights, changes) | _batching(job, weights, given, changes)
+    chosen |= _precision(job, weights, given, changes) | _batching(job, weights, given, changes)
     lora, adapters = _lora(job, changes)
     chosen |= lora | given
     if (beams := config.limits["max_beam_width"] or 1) > 1:
@@ -155,9 +171,7 @@ def server(job: Job, image: str) -> Server:
             Change("max_beam_width", "no-equivalent", f"vLLM has no limit of {beams}; a request asks for beams.")
         )
     changes += source.without_equivalent(job)
-    heads, split = positive(weights.config.get("num_attention_heads")), number(given, "tensor_parallel_size")
-    if heads and split and heads % split:
-        raise UsageError(f"The model's {heads} attention heads do not divide among {split} GPUs.")
+    source.check_split(weights, number(given, "tensor_parallel_size"))
     gpus = (number(chosen, "tensor_parallel_size") or 1) * (number(chosen, "pipeline_parallel_size") or 1)
     if "quantization" not in given:
         refuse_on_error(source.too_large(job, weights, gpus, 1 if "quantization" in chosen else None))

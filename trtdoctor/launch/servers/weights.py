@@ -9,8 +9,8 @@ from trtdoctor.deployment.settings import require_known, settings_for
 from trtdoctor.engine.config import positive, section, text
 from trtdoctor.errors import UsageError
 from trtdoctor.launch.request import Change
-from trtdoctor.launch.server import HUB_TOKEN, Job, Settings, as_text
-from trtdoctor.repair.identity import other_model
+from trtdoctor.launch.server import HUB_TOKEN, Job, Settings, as_text, smallest
+from trtdoctor.repair.identity import other_model, sizes_of
 from trtdoctor.repair.model import SourceModel, open_model
 from trtdoctor.repair.refusal import Refused, bad_input
 from trtdoctor.results import Finding
@@ -23,6 +23,7 @@ COUNT = Option(int, "batch_size")  # any purpose rules out zero
 _CACHE = "/cache"
 _MODELOPT_CONFIG = "hf_quant_config.json"
 _LFS_POINTER = b"version https://git-lfs"
+_POSITION_NAMES = ("max_position_embeddings", "n_positions")
 _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
@@ -38,6 +39,19 @@ class Weights(Struct, frozen=True):
     @property
     def dtype(self) -> str | None:
         return text(self.config.get("torch_dtype")) or text(self.config.get("dtype"))
+
+    @property
+    def positions(self) -> int | None:
+        """The longest sequence, as vLLM derives it. Some kinds of scaling are already in the stated number."""
+        config = dict(self.config)
+        stated = smallest(*(positive(config.get(name)) for name in _POSITION_NAMES))
+        rope = section(config, "rope_scaling") or section(config, "rope_parameters")
+        kind, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
+        is_counted = kind in ("su", "longrope", "llama3") or "gemma3" in str(config.get("model_type"))
+        if not stated or is_counted or not isinstance(factor, int | float) or not 1 <= factor < 1 << 32:
+            return stated
+        original = positive(rope.get("original_max_position_embeddings")) if kind == "yarn" else None
+        return int((original or stated) * factor)
 
 
 def open_weights(job: Job) -> Weights:
@@ -100,7 +114,19 @@ def downloads(job: Job, weights: Weights) -> tuple[dict[str, str], tuple[str, ..
 def users_flags(job: Job, title: str, options: Mapping[str, Option]) -> Settings:
     runtime = Runtime(title=f"launch for {title}", options=options)
     require_known([runtime], job.request.settings)
-    return {name: setting.value for name, setting in settings_for(runtime, job.request.settings).items()}
+    given = {name: setting.value for name, setting in settings_for(runtime, job.request.settings).items()}
+    for name, value in given.items():
+        if value == "":
+            raise UsageError(f"--set {name} needs a value.")
+        if options[name].purpose == "memory_fraction" and float(value) > 1:
+            raise UsageError(f"{name} is a share of the GPU's memory, so it is at most 1; got {value}.")
+    return given
+
+
+def check_split(weights: Weights, gpus: int | None) -> None:
+    heads = sizes_of(weights.model.config).get("num_attention_heads")
+    if heads and gpus and heads % gpus:
+        raise UsageError(f"The model's {heads} attention heads do not divide among {gpus} GPUs.")
 
 
 def tensor_parallel(job: Job) -> int:
@@ -112,10 +138,8 @@ def tensor_parallel(job: Job) -> int:
 
 
 def longest_sequence(job: Job, weights: Weights) -> tuple[int | None, list[Change]]:
-    built, positions = job.config.limits["max_seq_len"], positive(weights.config.get("max_position_embeddings"))
-    rope = weights.config.get("rope_scaling") or weights.config.get("rope_parameters")
-    is_stretched = isinstance(rope, dict) and "factor" in rope
-    if built and positions and built > positions and not is_stretched:
+    built, positions = job.config.limits["max_seq_len"], weights.positions
+    if built and positions and built > positions:
         return positions, [
             Change("max_seq_len", "changed", f"{built} is lowered to the model's {positions} positions.")
         ]
@@ -180,11 +204,7 @@ def carried(chosen: Settings, given: Settings, sources: Mapping[str, str], chang
         return f"{'It' if name == sources[name] else name} is {as_text(chosen[name])}."
 
     return [
-        Change(
-            source,
-            "changed" if name in given else "carried",
-            sentence(name),
-        )
+        Change(source, "changed" if name in given else "carried", sentence(name))
         for name, source in sources.items()
         if name in chosen and source not in told
     ] + changes

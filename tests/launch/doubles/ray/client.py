@@ -52,6 +52,8 @@ def answers(first_request):
     }
 
 
+if os.getpid() != 1:  # the first process of the namespaces that the test makes
+    sys.exit("Ray is started only in a namespace of its own")
 server = subprocess.Popen([sys.executable, *sys.argv[2:]], stdout=sys.stderr)
 try:
     wait_for(is_ready)
