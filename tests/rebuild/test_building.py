@@ -281,3 +281,27 @@ def test_too_little_disk_is_refused_before_any_work(rebuild, machine, old, monke
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
     assert "100 bytes free" in said(rebuild(old, status=1))
     assert machine.calls("convert") == []
+
+
+def test_a_checkpoint_in_the_work_folder_is_not_cleared_away(rebuild, machine, tmp_path, model):
+    (tmp_path / ".out.trtdoctor").mkdir()
+    checkpoint = make_checkpoint(tmp_path / ".out.trtdoctor/checkpoint", model)
+    assert "clears away" in said(rebuild(checkpoint, "triton:25.02", weights=None, status=1))
+    assert (checkpoint / "rank0.safetensors").exists()
+
+
+def test_an_output_that_appears_meanwhile_costs_no_engine(rebuild, old, output, tmp_path, monkeypatch):
+    monkeypatch.setattr("trtdoctor.rebuild.runners.base.Runner.collect", lambda _: write(output / "mine", "text"))
+    assert "The finished engine is in" in said(rebuild(old, status=1))
+    assert os.listdir(output) == ["mine"] and (tmp_path / ".out.trtdoctor/rejected/rank0.engine").exists()
+
+
+def test_the_old_tokenizer_is_carried_without_weights_and_only_if_it_loads(rebuild, engine, model, output, tmp_path):
+    (engine / "tokenizer").symlink_to(other := write_model(tmp_path / "other"))
+    edit_json(other / "tokenizer_config.json", lambda settings: settings.update(chat_template="mine"))
+    rebuild(engine)
+    assert "mine" in (output / "tokenizer/tokenizer_config.json").read_text()
+    assert not list(output.rglob("*.safetensors"))
+    write(other / "tokenizer.json", "")
+    rebuild(engine, to=tmp_path / "second")
+    assert (tmp_path / "second/tokenizer/tokenizer.json").read_bytes() == (model / "tokenizer.json").read_bytes()

@@ -161,3 +161,16 @@ def test_a_refusal_prints_nothing_that_could_be_piped_to_a_shell(cli, tmp_path):
         "rebuild", write_engine(tmp_path / "e", "0.16.0"), "--target", "tgi:3.3.4", "--output", "o", "--emit", "script"
     )
     assert (done.status, done.out) == (1, "") and "--model" in done.err
+
+
+def test_a_checkpoint_that_was_not_seen_is_examined_before_the_build(emit, machine, tmp_path, model, output):
+    unseen = {"weights": None, "target": "triton:25.02"}
+    assert "random weights" in emit("script", "--checkpoint", tmp_path / "c/config.json", **unseen, status=1)
+    script = emit("script", "--checkpoint", tmp_path / "c", **unseen)
+    (make_checkpoint(tmp_path / "c", model) / "rank0.safetensors").unlink()
+    assert "lacks rank0.safetensors" in run(script, machine)[1]
+    make_checkpoint(tmp_path / "c", model, "bfloat16")
+    assert "dtype is bfloat16" in run(script, machine)[1]
+    assert machine.calls("build") == [] and not output.exists()
+    make_checkpoint(tmp_path / "c", model)
+    assert run(script, machine)[0] == 0

@@ -145,3 +145,34 @@ def test_the_printed_command_pastes(cli):
         "--checkpoint_dir",
         "a b; [red]'c",
     ]
+
+
+def test_fp8_attention_is_not_forced_on_an_unknown_checkpoint(translate, tmp_path, model):
+    report = translate(START, "trtllm:0.15.0", "--from", "trtllm:1.2.0")
+    assert parsed(report, "0.15")["use_fp8_context_fmha"] == "disable" and "FP8 weights only" in said(report)
+    command = f"trtllm-build --checkpoint_dir {make_checkpoint(tmp_path / 'c', model, weights='FP8')}"
+    assert (
+        parsed(translate(command, "trtllm:0.15.0", "--from", "trtllm:1.2.0"), "0.15")["use_fp8_context_fmha"]
+        == "enable"
+    )
+
+
+def test_variables_go_to_the_environment_and_tokens_nowhere(translate):
+    report = translate([f"HF_TOKEN=s3cret CUDA_VISIBLE_DEVICES=0 {START}"], "triton:25.02")
+    assert report["argv"] == START.split() and report["env"] == {"HF_TOKEN": "***", "CUDA_VISIBLE_DEVICES": "0"}
+    for start in ("docker run -e HF_TOKEN=s3cret image", "docker run --env=HF_TOKEN=s3cret image"):
+        assert "s3cret" not in str(translate(f"{start} {START}", "triton:25.02"))
+
+
+def test_a_quoted_command_still_finds_the_home_folder(translate, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert translate(["trtllm-build --checkpoint_dir ~/c"], "triton:25.02")["argv"][-1] == str(tmp_path / "c")
+
+
+def test_an_fp8_plugin_tells_the_quantization_of_an_unseen_checkpoint(translate):
+    assert "FP8 needs SM 8.9" in said(translate(f"{START} --gemm_plugin fp8", "tgi:3.3.4", "--gpu", "A100", status=1))
+
+
+def test_all_logits_with_drafts_are_refused(translate):
+    command = f"{START} --gather_all_token_logits --max_draft_len 5 --speculative_decoding_mode medusa"
+    assert "max_draft_len" in said(translate(command, "trtllm:0.10.0", status=1))

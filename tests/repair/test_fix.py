@@ -188,3 +188,28 @@ def test_a_model_in_another_letter_case_is_named(cli, bare, model):
 def test_what_is_no_engine_stays_as_it_is(fix, model):
     before = contents(model)
     assert said(fix(model, status=1), "not-an-engine") and contents(model) == before
+
+
+def test_a_tokenizer_that_loads_is_kept_and_a_broken_one_replaced(fix, engine, model):
+    fix(engine, "--model", model)
+    settings = edit_json(engine / "tokenizer/tokenizer_config.json", lambda found: found.update(chat_template="mine"))
+    report = fix(engine, "--model", model)
+    assert report["changes"] == [] and report["tokenizer"] and "mine" in settings.read_text()
+    write(engine / "tokenizer/tokenizer.json", "")
+    assert fix(engine)["tokenizer"] is None
+    fix(engine, "--model", model)
+    assert (engine / "tokenizer/tokenizer.json").read_bytes() == (model / "tokenizer.json").read_bytes()
+
+
+def test_links_in_the_tokenizer_are_replaced(fix, engine, model):
+    (engine / "tokenizer").mkdir()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (engine / "tokenizer" / name).symlink_to(model / name)
+    assert {change["action"] for change in fix(engine, "--model", model)["changes"]} == {"replace-link"}
+    assert not (engine / "tokenizer/tokenizer.json").is_symlink()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_rewritten_file_keeps_its_owner(fix, engine):
+    os.chown(file := write(engine / "generation_config.json", {"eos_token_id": 2}), 1234, 1234)
+    assert fix(engine)["changes"] and (file.stat().st_uid, file.stat().st_gid) == (1234, 1234)

@@ -184,6 +184,7 @@ def avoid_builder_errors(settings: Settings, sm: int | None, knows_model: bool =
         settings.require("use_paged_context_fmha", False, obstacle)
     if knows_model:
         _fit_quantization(settings)
+    _fit_fp8_attention(settings, sm)
     if sm is not None and sm != 90 and settings.on("gemm_swiglu_plugin"):
         settings.require("gemm_swiglu_plugin", "disable", "It works on Hopper only.")
     for name in (*_FP8_PLUGINS, "fp8_rowwise_gemm_plugin", "bert_context_fmha_fp32_acc") if sm == 100 else ():
@@ -195,13 +196,44 @@ def avoid_builder_errors(settings: Settings, sm: int | None, knows_model: bool =
         settings.require("pp_reduce_scatter", False, "The builder takes it for Mixtral only.")
     if settings.on("streamingllm") and (line >= (1, 3) or architecture not in (None, "LlamaForCausalLM")):
         settings.refuse("streamingllm works for Llama only, and not from 1.3 on.", "Set streamingllm to disable.")
-    if line >= (0, 13) and settings.on("gather_context_logits") and settings.on("max_draft_len"):
-        message = "From 0.13 the builder refuses gather_context_logits together with max_draft_len."
+    gathers = settings.on("gather_context_logits") or settings.on("gather_all_token_logits")
+    if line >= (0, 10) and gathers and settings.on("max_draft_len"):
+        message = "From 0.10 the builder refuses gather_context_logits together with max_draft_len."
         settings.refuse(message, "Turn one of them off.")
     is_too_large = settings.number("max_batch_size") > 512 or settings.number("max_draft_len") > 256
     if settings.get("speculative_decoding_mode") == "eagle" and is_too_large:
         settings.refuse("EAGLE takes a max_batch_size up to 512 and a max_draft_len up to 256.", "Set lower values.")
+    if (block := settings.number("tokens_per_block")) & (block - 1) and settings.get("kv_cache_type") == "paged":
+        settings.refuse(f"tokens_per_block must be a power of 2, and is {block}.", "Use 32, 64 or 128.")
+    if settings.number("auto_parallel") > 1 and settings.number("tp_size") * settings.number("pp_size") > 1:
+        settings.refuse("The builder refuses auto_parallel together with tp_size or pp_size.", "Set one of them to 1.")
+    _warn_of_plugins(settings)
     _fit_lengths(settings)
+
+
+def _warn_of_plugins(settings: Settings) -> None:
+    dtype = settings.get("dtype")
+    for name in ("gpt_attention_plugin", "gemm_plugin", "lora_plugin"):
+        if dtype and settings.values.get(name) in set(DTYPES) - {dtype}:
+            message = f"{name} is {settings.get(name)} but the model is {dtype}, on which the build is likely to fail."
+            settings.findings.append(caution("build-option", message, f"Make {name} {dtype}."))
+    has_modules = settings.on("lora_dir") or settings.on("lora_target_modules")
+    if settings.line >= (0, 14) and settings.on("lora_plugin") and not has_modules:
+        message = "lora_plugin is on, and from 0.14 the builder then needs an adapter or the modules to adapt."
+        settings.findings.append(caution("build-option", message, "Give lora_dir or lora_target_modules."))
+
+
+def _fit_fp8_attention(settings: Settings, sm: int | None) -> None:
+    """The attention plugin asserts on these. Later releases turn the feature off themselves, or were not read."""
+    reason = None
+    if settings.line <= (0, 11) and sm not in (None, 90):
+        reason = "Before 0.12, FP8 context FMHA works on Hopper only."
+        if settings.get("kv_cache_quant_algo") == "FP8":
+            settings.require("use_paged_context_fmha", False, f"With an FP8 cache it needs FP8 context FMHA. {reason}")
+    elif settings.line <= (0, 16) and not settings.on("context_fmha"):
+        reason = "It needs context_fmha."
+    if reason and settings.on("use_fp8_context_fmha"):
+        settings.require("use_fp8_context_fmha", False, reason)
 
 
 def _fit_quantization(settings: Settings) -> None:
@@ -215,6 +247,13 @@ def _fit_quantization(settings: Settings) -> None:
         for name in (*_FP8_PLUGINS, "use_fp8_context_fmha"):
             if is_on(settings.values.get(name)):
                 settings.require(name, "disable" if name in _FP8_PLUGINS else False, "It needs FP8 weights.")
+    elif (
+        settings.line <= (0, 16) and algorithm not in ("FP8", "MIXED_PRECISION") and settings.on("use_fp8_context_fmha")
+    ):
+        settings.require("use_fp8_context_fmha", False, f"This release takes it for FP8 only, not for {algorithm}.")
+    is_integer = str(algorithm).startswith(("W4", "W8"))
+    if is_integer and (0, 12) <= settings.line <= (0, 15) and settings.on("fast_build"):
+        settings.require("fast_build", False, "This release refuses it with INT4 or INT8 weights.")
 
 
 def _fit_lengths(settings: Settings) -> None:

@@ -1,11 +1,13 @@
 """Reads a trtllm-build command as guides and scripts write it."""
 
+import os
 import posixpath
 import re
 import shlex
 from collections.abc import Sequence
 
 from trtdoctor.errors import UsageError
+from trtdoctor.rebuild.inside.cluster_job import SECRET_NAME, redactor
 from trtdoctor.rebuild.overrides import parse_value
 from trtdoctor.rebuild.tables import Form, Line, Option, Value, build_options, line_text
 from trtdoctor.wording import did_you_mean, listing
@@ -25,6 +27,7 @@ def _words(words: Sequence[str]) -> list[str]:
             words = shlex.split(re.sub(r"[ \t]+#[^'\"\n]*$", "", text, flags=re.MULTILINE))
         except ValueError as error:
             raise UsageError(f"The command cannot be split into words: {str(error).lower()}.") from error
+        words = [os.path.expanduser(word) for word in words]  # no shell has seen them yet
     words = [re.sub(r"^[\u2013\u2014]-?(?=\w)", "--", word) for word in words if word.strip() not in ("", "\\")]
     if operator := next((word for word in words if word in _OPERATORS), None):
         raise UsageError(f"Give one trtllm-build command, without {operator}.")
@@ -87,6 +90,21 @@ def parse_command(typed: Sequence[str], line: Line | None) -> tuple[list[str], d
         if line and not options[name].at(line):
             raise UsageError(f"The trtllm-build of {line_text(line)} has no --{name}. Correct --from, or leave it out.")
     return words[:start] or [_PROGRAMS[0]], given
+
+
+def split_variables(launcher: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The assignments before a command, which are no part of its argv. A token among them is not repeated."""
+    variables, redact = {}, redactor()
+    while assignment := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", launcher[0], re.DOTALL) if launcher[1:] else None:
+        variables[assignment[1]] = "***" if SECRET_NAME.search(assignment[1]) else redact(assignment[2])
+        launcher = launcher[1:]
+    return variables, [_without_secret(redact(word)) for word in launcher]
+
+
+def _without_secret(word: str) -> str:
+    """For `env NAME=VALUE` and `docker run --env=NAME=VALUE`."""
+    found = re.fullmatch(r"((?:--env=)?\w+)=.+", word, re.DOTALL)
+    return f"{found[1]}=***" if found and SECRET_NAME.search(found[1]) else word
 
 
 def releases_taking(given: dict[str, Value]) -> list[Line]:

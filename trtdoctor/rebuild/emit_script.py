@@ -116,6 +116,7 @@ def _job(plan: Plan, steps: list[Step], repairs: list[Repair]) -> dict[str, Any]
             "sm": [context.sm] if context.sm else [],
         },
         "model": plan.model_dir,
+        "checkpoint": plan.checkpoint_dir,
         "hub": {"name": model.name, "revision": model.revision, "files": model_files(model)}
         if model and is_on_hub
         else None,
@@ -124,7 +125,9 @@ def _job(plan: Plan, steps: list[Step], repairs: list[Repair]) -> dict[str, Any]
             settings.number("tp_size") * settings.number("pp_size") * settings.number("cp_size"),
             settings.number("auto_parallel"),
         ),
-        "asked": {name: settings.get(name) for name in ("dtype", "quant_algo", "kv_cache_quant_algo")},
+        "asked": {
+            name: settings.get(name) for name in ("dtype", "tp_size", "pp_size", "quant_algo", "kv_cache_quant_algo")
+        },
         "generation_config": json.loads(generation) if generation else own and own.content,
         "tokenizer_files": [*TOKENIZER_FILES, "config.json"],
         "record": msgspec.to_builtins(record),
@@ -165,6 +168,7 @@ def _conversion(plan: Plan, first: Step, has_download: bool) -> str:
         "  else",
         run(library, '"$work/make_checkpoint.py"') if library else missing,
         "  fi",
+        "  job checkpoint",
         '  printf %s "$made_with" >"$work/checkpoint.done"',
         "fi",
     ]
@@ -193,6 +197,7 @@ def build_commands(plan: Plan, steps: list[Step], repairs: list[Repair]) -> str:
         _file("job.json", json.dumps(job, indent=1)) + _program("probe_builder.py") + _program("cluster_job.py"),
         'python3 "$work/probe_builder.py" </dev/null | job verify\n',
         *(_conversion(plan, step, job["hub"] is not None) for step in conversion),
+        *["job checkpoint\n"] * (not conversion),
         f'rm -rf "$work/engine"\nstep build {_words([*["env"] * bool(variables), *variables, *building.argv])}\n',
         _END.format(check=_words(check, "  ")),
     ]

@@ -81,9 +81,8 @@ def small_files(context: Context, model: SourceModel | None) -> tuple[list[Repai
         repairs.append(
             Repair(name=GENERATION_CONFIG, action="copy", reason="as the old engine has it", source=own.file)
         )
-    folder = storage.stat(f"{engine.path}/{planning.TOKENIZER}")
-    if folder.kind == "directory":
-        return [*repairs, Repair(name=folder.name, action="copy", reason="as the old engine has it", source=folder)], []
+    if files := planning.own_tokenizer(context.case, storage):
+        return repairs + files, []
     files, faults = (
         planning.tokenizer(context.case, storage, model) if model and context.source.config.role == "llm" else ([], [])
     )
@@ -163,7 +162,8 @@ def _note_overrides(plan: Plan, engine: Engine) -> None:
         is_recorded = name not in (*CALIBRATION, "lora_dir") and (name in CONVERSION or options[name].role == "setting")
         found = built.values.get(name)
         is_same = {wanted, found} <= {"auto", asked.get("dtype")} or not (is_on(wanted) or is_on(found))
-        if is_recorded and wanted is not None and found is not None and found != wanted and not is_same:
+        is_known = found is not None or (name in options and options[name].essential)
+        if is_recorded and wanted is not None and is_known and found != wanted and not is_same:
             asked.account(
                 name, "overridden", wanted, found, "The builder chose this value in place of the one asked for."
             )

@@ -21,13 +21,14 @@ from trtdoctor.rebuild.quantization import needs_calibration, quantization_of, u
 from trtdoctor.rebuild.recorded import conversion_values, recorded_settings
 from trtdoctor.rebuild.request import RebuildRequest
 from trtdoctor.rebuild.settings import CALIBRATION, CONVERSION, Settings
+from trtdoctor.rebuild.sharding import uneven_shards
 from trtdoctor.rebuild.source import Source
 from trtdoctor.rebuild.spelling import account_for_spellings
 from trtdoctor.rebuild.tables import Line, converters, form_of
 from trtdoctor.rebuild.weights import Input
 from trtdoctor.rebuild.workspace import Workspace
 from trtdoctor.repair import planning
-from trtdoctor.repair.identity import architecture_of, other_model, sizes_of
+from trtdoctor.repair.identity import architecture_of, other_model, other_version
 from trtdoctor.repair.model import MissingModel, SourceModel, open_model
 from trtdoctor.repair.planning import Repair
 from trtdoctor.repair.record import RECORD, Builder
@@ -82,6 +83,9 @@ def plan_settings(
     if is_checkpoint:
         settings = Settings(line, None, config.architecture)
         settings.values = conversion_values(config)
+        settings.notes.append(
+            "A checkpoint holds no limits or plugins. What --set leaves open is the builder's default."
+        )
     else:
         settings = recorded_settings(config, line)
     before = dict(settings.values)
@@ -110,7 +114,11 @@ def plan_build(context: Context) -> Plan:
     adapting.avoid_builder_errors(settings, context.sm)
     account_for_spellings(settings)
     settings.notes += doubts(context.target, line)
-    settings.findings += [*_unreadable_values(settings), *_hardware(context, settings)]
+    settings.findings += [
+        *_unreadable_values(settings),
+        *_hardware(context, settings),
+        *uneven_shards(source.config, settings),
+    ]
     for decide in (_choose_weights, _place_adapters):
         try:
             decide(plan)
@@ -137,10 +145,6 @@ def _hardware(context: Context, settings: Settings) -> Iterator[Finding]:
     if gpu and not settings.chosen and not context.source.is_checkpoint:
         # The same settings give an engine of the same size, which would fail its check after the build.
         yield from (one for one in judge(context.case).findings if (one.rule, one.severity) == ("memory", "error"))
-    heads = sizes_of(context.source.config.model).get("num_attention_heads")
-    if heads and "tp_size" in settings.chosen and not settings.recurrent and heads % settings.number("tp_size"):
-        message = f"tp_size {settings.get('tp_size')} does not divide the model's {heads} attention heads."
-        yield bad_option(message, "Choose one that does, and use pp_size for more GPUs.")
     if sm is not None:
         yield from gpu_findings(context, settings, sm, gpu.name if gpu and gpu.rows else None)
     elif context.deployment.gpu_problem and not context.request.runs_here:
@@ -237,6 +241,7 @@ def _use_checkpoint(plan: Plan, path: str, can_convert: bool) -> bool:
     """False when it will not do, and the model is converted instead."""
     context, settings, storage = plan.context, plan.settings, plan.context.storage
     if context.request.emit and storage.stat(path).kind == "missing":
+        weights.refuse_bare_config(path)
         message = f"{path} is not on this machine, so it was not compared with the engine."
         settings.findings.append(caution("build-input", message, "To compare it, show it with --mount."))
         plan.checkpoint = plan.checkpoint_dir = place(path, context.request, storage)
@@ -280,6 +285,7 @@ def _input(plan: Plan, path: str, staging: str, names: list[str] | None = None) 
         found = Input(place(path, context.request, context.storage))
     else:
         found = weights.as_input(context.storage, context.storage.stat(path), context.workspace.path(staging), names)
+    refuse_on_error(context.workspace.would_destroy(path))
     plan.inputs.append(found)
     return found.path
 
@@ -293,7 +299,7 @@ def _use_model(plan: Plan, unseen: str | None) -> None:
     if model is None:
         plan.model_dir = _input(plan, str(unseen), "model")
     else:
-        settings.findings += [*weights.missing_weights(model), *_other_rotary_base(context.source.config, model)]
+        settings.findings += [*weights.missing_weights(model), *other_version(context.source.config, model.config)]
         plan.weights_bytes = sum(model.sizes[name] for name in weights.weight_files(model))
         if model.folder is not None and not (model.revision and context.request.emit):
             plan.model_dir = _input(plan, model.folder.path, "model", weights.model_files(model))
@@ -311,14 +317,6 @@ def _use_model(plan: Plan, unseen: str | None) -> None:
             f"{quantization_text(settings)}, on {data}. "
             "No engine records its scales, so answers can differ a little; only the old checkpoint keeps them."
         )
-
-
-def _other_rotary_base(config: EngineConfig, model: SourceModel) -> Iterator[Finding]:
-    """Versions of one model often differ in nothing else. Old converters did not read it, so it is no error."""
-    built, given = config.model.get("rotary_base"), model.config.get("rope_theta")
-    if isinstance(built, int | float) and isinstance(given, int | float) and built != given:
-        message = f"The model's rope_theta is {given}, but the engine's rotary_base is {built}."
-        yield caution("build-input", message, "Make sure that this is the same version of the model.")
 
 
 def _place_adapters(plan: Plan) -> None:

@@ -57,6 +57,8 @@ def run_rebuild(request: RebuildRequest, progress: Progress) -> RebuildReport:
     if not request.emit:
         folder = storage.stat(source.engine.path).real
         refuse_on_error(context.workspace.obstacles(None if is_remote(folder) else folder, request.runs_here))
+    for path in filter(None, (source.engine.path, request.model, request.checkpoint, request.examples)):
+        refuse_on_error(context.workspace.would_destroy(path))
     with stopping_on_signals():
         suits = not (request.force or request.settings or source.is_checkpoint) and copying.plans_suit(context)
         if suits and not request.emit:

@@ -36,6 +36,8 @@ def account_for_spellings(settings: Settings) -> None:
     for older, newer in (("max_output_len", "max_seq_len"), ("paged_kv_cache", "kv_cache_type")):
         if origin is None or newer not in settings.values or bool(form_of(newer, origin)) == (newer in spelled):
             continue
+        if any(change.setting == newer and change.action == "kept" for change in settings.changes):
+            continue
         if newer in spelled:
             settings.account(newer, "renamed", None, spelled[newer], f"It takes the place of {older}.")
         else:

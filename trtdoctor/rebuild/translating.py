@@ -13,7 +13,7 @@ from trtdoctor.engine.jsonfile import read_json
 from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.rebuild.adapting import avoid_builder_errors, fit_options, unmet_needs
 from trtdoctor.rebuild.builders import builder_for, line_for
-from trtdoctor.rebuild.command_line import parse_command, releases_taking
+from trtdoctor.rebuild.command_line import parse_command, releases_taking, split_variables
 from trtdoctor.rebuild.quantization import algorithm_named, unsupported_on
 from trtdoctor.rebuild.recorded import conversion_values
 from trtdoctor.rebuild.results import TranslateReport
@@ -43,10 +43,14 @@ def translate_command(request: TranslateRequest) -> TranslateReport:
     line = line_for(deployment.target)
     stated = line_for(target_named(request.origin, matrix)) if request.origin else None
     launcher, given = parse_command(request.words, stated)
+    variables, launcher = split_variables(launcher)
     origins = [stated] if stated else releases_taking(given)
     model, why_unread = _model_config(given, storage)
     settings = Settings(line, stated, model.architecture if model else None)
     _carry(settings, given, origins)
+    if any("***" in word for word in (*variables.values(), *launcher)):
+        message = "A secret in the command is shown as ***."
+        settings.findings.append(caution("build-input", message, "Leave it out, and export it in your shell."))
     extra = _checkpoint_options(settings, given, model)
     fit_options(settings)
     avoid_builder_errors(settings, deployment.gpu.sm if deployment.gpu else None, knows_model=model is not None)
@@ -61,7 +65,7 @@ def translate_command(request: TranslateRequest) -> TranslateReport:
         settings.findings += unsupported_on(settings, gpu.sm, named, matrix, advice)
     return TranslateReport(
         argv=(*launcher, *build_arguments(settings, with_defaults=True), *extra),
-        env=build_variables(settings),
+        env=variables | build_variables(settings),
         builder=builder_for(deployment.target, matrix),
         changes=tuple(settings.changes),
         findings=tuple(sorted(settings.findings, key=lambda one: one.severity != "error")),
@@ -142,6 +146,11 @@ def _keep_defaults(settings: Settings, origins: Sequence[Line]) -> None:
         is_agreed, default = _agreed_default(name, origins)
         if not is_agreed and line not in origins:
             unsure.append(name)
+        elif name == "use_fp8_context_fmha" and default and settings.architecture is None:
+            # Where it is the default, the builder turns it off without FP8 weights. An older one asserts.
+            if not settings.on(name):
+                message = f"{name} is no longer on by default, and this release takes it for FP8 weights only."
+                settings.findings.append(caution("build-option", message, f"For those, add --{name} enable."))
         elif default is not None and default != settings.get(name):
             keep(name, default)
     is_old = origins and all(origin < (0, 11) for origin in origins)
@@ -165,6 +174,8 @@ def _keep_defaults(settings: Settings, origins: Sequence[Line]) -> None:
 def _checkpoint_options(settings: Settings, given: dict[str, Value], model: EngineConfig | None) -> list[str]:
     """Options that only old builders take. They share their names with the converters' settings."""
     settings.values |= conversion_values(model) if model else {}
+    if model is None and given.get("gemm_plugin") in ("fp8", "nvfp4"):
+        settings.values["quant_algo"] = str(given["gemm_plugin"]).upper()  # it works for no other checkpoint
     arguments = []
     for name in (*_PARALLELISM, "weight_only_precision"):
         value, option = given.get(name), build_options().options[name]
@@ -202,9 +213,9 @@ def _warn(settings: Settings, given: dict[str, Value], deployment: Deployment) -
             "and whether its plugins or the flags win differs between releases."
         )
         warn("build-option", message, "Give its settings as flags.")
-    if given.get("dry_run"):
+    if settings.values.get("dry_run"):
         warn("build-option", "--dry_run writes config.json and no engine.", "Leave it out.")
-    if given.get("strip_plan"):
+    if settings.values.get("strip_plan"):
         warn("weights-missing", "--strip_plan leaves the weights out.", "Run trtllm-refit before you serve the engine.")
     if not settings.get("dtype") and settings.line < (0, 11) and "auto" in settings.values.values():
         message = "This release has no plugin value auto. The checkpoint was not read, so float16 stands in for it."

@@ -1,6 +1,7 @@
 """The weights that a build starts from: whether they are all there, and how they get onto this machine."""
 
 import os
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -78,13 +79,22 @@ def _damage(storage: Storage, file: Entry) -> str | None:
     return fault and f"{file.name} {fault}"
 
 
+def _all_shards(name: str) -> set[str]:
+    """Without an index, a name such as model-00001-of-00004.safetensors still says how many there are."""
+    shard = re.fullmatch(r"(.*-)(\d{5})(-of-(00\d{3})\.\w+)", name)
+    if shard is None or int(shard[2]) == 0:  # a few models count from 0, and disagree on where that ends
+        return set()
+    return {f"{shard[1]}{number:05}{shard[3]}" for number in range(1, int(shard[4]) + 1)}
+
+
 def missing_weights(model: SourceModel) -> Iterator[Finding]:
     names = weight_files(model)
     faults = []
     if names:
         index = _matching(model, f"*{os.path.splitext(names[0])[1]}.index.json")
         listed = section(model.json(index[-1]).content or {}, "weight_map").values() if index else ()
-        faults = [f"{name} is missing" for name in sorted(set(map(str, listed))) if name not in model.sizes]
+        wanted = set(map(str, listed)) or _all_shards(names[0])
+        faults = [f"{name} is missing" for name in sorted(wanted) if name not in model.sizes]
     if not model.on_hub:
         faults += filter(None, (_damage(model.storage, model.entry(name)) for name in names))
     if faults or not names:
@@ -119,17 +129,22 @@ def download(model: SourceModel, progress: Progress) -> None:
             raise unreachable(model.name, error) from error
 
 
-def read_checkpoint(storage: Storage, path: str) -> EngineConfig:
-    """A checkpoint's config is an engine's pretrained_config."""
-    folder = storage.stat(path)
-    if folder.kind == "missing":
-        raise UsageError(f"The checkpoint {path or repr(path)} does not exist.")
-    if folder.kind != "directory" or path.rstrip("/").lower().endswith(".json"):
+def refuse_bare_config(path: str, is_certain: bool = False) -> None:
+    if is_certain or path.rstrip("/").lower().endswith(".json"):
         message = f"trtllm-build would take {path} for a bare config, and build an engine with random weights."
         advice = (
             "Give the folder that holds config.json and rank0.safetensors, under a name that does not end in .json."
         )
         raise Refused(bad_input(message, advice, where=path))
+
+
+def read_checkpoint(storage: Storage, path: str) -> EngineConfig:
+    """A checkpoint's config is an engine's pretrained_config."""
+    folder = storage.stat(path)
+    if folder.kind == "missing":
+        raise UsageError(f"The checkpoint {path or repr(path)} does not exist.")
+    # The builder is given the real path.
+    refuse_bare_config(path, is_certain=folder.kind != "directory" or folder.real.lower().endswith(".json"))
     content = read_json(storage, storage.stat(join(path, CONFIG))).content
     config = read_config({"pretrained_config": content}) if content and config_kind(content) == "checkpoint" else None
     if config is None:

@@ -24,6 +24,7 @@ class Workspace:
         self.root = os.path.join(parent, f".{name}.trtdoctor")
         self.checkpoint, self.engine, self.logs = self.path("checkpoint"), self.path("engine"), self.path("logs")
         self.lock: int | None = None
+        self.is_published = False
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.root, *parts)
@@ -42,6 +43,12 @@ class Workspace:
         elif runs_here and not (os.path.isdir(parent) and os.access(parent, os.W_OK | os.X_OK)):
             yield bad_input(f"{parent} is no folder that can be written.", "Give --output another place.", where=output)
 
+    def would_destroy(self, path: str) -> Iterator[Finding]:
+        """What a failed rebuild left here may be given to the next, which would clear it away."""
+        if is_within(os.path.expanduser(path), self.root) and os.path.exists(os.path.expanduser(path)):
+            message = f"{path} lies in {self.root}, which a rebuild to this output clears away."
+            yield bad_input(message, "Move it out of there, or give another --output.", where=path)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The kernel frees the lock of a killed rebuild, once the guards of its steps have cleaned up."""
@@ -52,7 +59,8 @@ class Workspace:
                     message = f"Another rebuild is writing to {self.output}."
                     raise Refused(bad_input(message, "Wait for it, or give another --output.", where=self.output))
                 if os.path.lexists(self.output):
-                    remove(self.root)
+                    if os.listdir(self.root) == ["lock"]:
+                        remove(self.root)
                     raise Refused(*self.obstacles(None, runs_here=True))
                 self.lock = lock.fileno()
                 remove(self.engine)
@@ -60,7 +68,7 @@ class Workspace:
                     yield
                 finally:
                     self.lock = None
-                    remove(self.root if os.path.lexists(self.output) else self.engine)
+                    remove(self.root if self.is_published else self.engine)
         except OSError as error:
             message = f"{error.filename or self.root} cannot be written: {os_reason(error)}."
             raise Refused(bad_input(message, "Make room or allow it, and run the same command again.")) from error
@@ -73,14 +81,16 @@ class Workspace:
 
     def publish(self) -> None:
         if os.path.lexists(self.output):
-            raise Refused(*self.obstacles(None, runs_here=True))
+            message = f"The output {self.output} appeared while this ran, and was left as it is."
+            raise Refused(bad_input(message, f"The finished engine is in {self.set_aside()}", where=self.output))
         if os.path.isdir(self.logs):
             remove(os.path.join(self.engine, "logs"))
             os.rename(self.logs, os.path.join(self.engine, "logs"))
         os.rename(self.engine, self.output)
+        self.is_published = True
 
     def set_aside(self) -> str:
-        """Keeps a finished build that did not pass, for a look at it."""
+        """Keeps a finished build that did not become the output."""
         remove(rejected := self.path("rejected"))
         with suppress(FileNotFoundError):
             os.rename(self.engine, rejected)

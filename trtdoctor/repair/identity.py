@@ -1,9 +1,10 @@
 """Whether a model or a checkpoint is the one that an engine was built from, judged from their config.json."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from trtdoctor.engine.config import EngineConfig, positive, section, text
-from trtdoctor.repair.refusal import bad_input
+from trtdoctor.repair.refusal import bad_input, caution
 from trtdoctor.results import Finding
 from trtdoctor.wording import listing
 
@@ -51,6 +52,22 @@ def _is_padded(built: int, original: int, engine: EngineConfig) -> bool:
     """Builders round the vocabulary up, and an adapter may bring tokens of its own."""
     steps = (engine.tp or 1, 64, 128, 64 * (engine.tp or 1))
     return built > original and (bool(engine.lora_modules) or any(built == -(-original // n) * n for n in steps))
+
+
+def other_version(engine: EngineConfig, config: dict[str, Any]) -> Iterator[Finding]:
+    """Versions of one model often differ in nothing else. Old converters did not read these, so it is no error."""
+    pairs = [("rope_theta", config.get("rope_theta"), "rotary_base", engine.model.get("rotary_base"))]
+    if "rotary_scaling" in engine.model and engine.architecture in _PLAIN_MLP:
+        given, built = (
+            section(*place).get("factor", 1) for place in ((config, "rope_scaling"), (engine.model, "rotary_scaling"))
+        )
+        pairs.append(("rope_scaling factor", given, "rotary_scaling factor", built))
+    for model_key, given, engine_key, built in pairs:
+        if isinstance(built, int | float) and isinstance(given, int | float) and built != given:
+            message = f"The model's {model_key} is {given}, but the engine's {engine_key} is {built}."
+            yield caution(
+                "build-input", message, "The new engine gets the model's. Make sure that it is the same version."
+            )
 
 
 def other_model(engine: EngineConfig, config: dict[str, Any], name: str) -> Finding | None:

@@ -38,6 +38,7 @@ TOKENIZER_FILES = (
     "chat_template.*",
     "tokenization_*.py",
 )
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".engine")
 _SAMPLING = ("top_p", "temperature")
 
 
@@ -158,12 +159,17 @@ def _for_tgi(content: dict[str, Any], case: Case, model: SourceModel | None, rea
     return content
 
 
+def _holds_engine_files(relative: str, real: str) -> bool:
+    """A tokenizer/ that is itself a link may lead to a whole model, and is left alone."""
+    return relative.split("/")[0] == "lora" or (relative == TOKENIZER and not os.path.islink(real))
+
+
 def links(storage: Storage, engine: Engine, folder: str, below: str = "") -> Iterator[Repair]:
-    """`folder` is where the engine really lies. Of linked folders, only adapters belong to an engine."""
+    """`folder` is where the engine really lies."""
     for name in sorted(os.listdir(os.path.join(folder, below))):
         relative = join(below, name)
         real, entry = os.path.join(folder, relative), storage.stat(join(engine.path, relative))
-        belongs = entry.kind == "file" or (entry.kind == "directory" and relative.split("/")[0] == "lora")
+        belongs = entry.kind == "file" or (entry.kind == "directory" and _holds_engine_files(relative, real))
         if name.startswith(".") or not belongs:
             continue
         if not os.path.islink(real):
@@ -173,12 +179,27 @@ def links(storage: Storage, engine: Engine, folder: str, below: str = "") -> Ite
             yield Repair(name=relative, action="replace-link", reason=reason, source=entry)
 
 
+def _tokenizer_faults(case: Case, storage: Storage, path: str, revision: str | None = None) -> list[Finding]:
+    found = read_tokenizer(storage, path, revision)
+    outcomes = tokenizer_rules(Case(case.engine, replace(case.deployment, tokenizer=found), case.matrix))
+    return [one for one in outcomes if isinstance(one, Finding) and one.severity == "error"]
+
+
+def own_tokenizer(case: Case, storage: Storage) -> list[Repair]:
+    """Copies of the engine's tokenizer/, if the server can load it. It may be a link to a whole model."""
+    folder = storage.stat(join(case.engine.path, TOKENIZER))
+    if folder.kind != "directory" or _tokenizer_faults(case, storage, folder.path):
+        return []
+    return [
+        Repair(name=join(TOKENIZER, name), action="copy", reason="as the old engine has it", source=file)
+        for name, file in files_below(storage, folder)
+        if file.kind == "file" and not name.endswith(_WEIGHTS)
+    ]
+
+
 def tokenizer(case: Case, storage: Storage, model: SourceModel) -> tuple[list[Repair], list[Finding]]:
     """The files of tokenizer/ as they should be, or why the server could not load this model's tokenizer."""
-    found = read_tokenizer(storage, model.folder.path if model.folder else model.name, model.revision)
-    outcomes = tokenizer_rules(Case(case.engine, replace(case.deployment, tokenizer=found), case.matrix))
-    faults = [one for one in outcomes if isinstance(one, Finding) and one.severity == "error"]
-    if faults:
+    if faults := _tokenizer_faults(case, storage, model.folder.path if model.folder else model.name, model.revision):
         advice = "Give the server a tokenizer of this model from elsewhere."
         return [], [
             caution(fault.rule, f"No tokenizer was put beside the engine. {fault.message}", advice) for fault in faults

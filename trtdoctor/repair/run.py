@@ -1,6 +1,5 @@
 """`fix`: plans the repairs of each engine at a path, makes them, and checks again."""
 
-import os
 from typing import Literal
 
 from msgspec import Struct
@@ -9,11 +8,12 @@ from msgspec.structs import replace
 from trtdoctor.checking.run import engines_at, open_storage
 from trtdoctor.deployment.flags import Flags, from_flags
 from trtdoctor.engine.directory import Engine
+from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.repair import planning
 from trtdoctor.repair.files import Progress, unreadable
 from trtdoctor.repair.identity import other_model
-from trtdoctor.repair.model import MissingModel, SourceModel, open_model
+from trtdoctor.repair.model import SourceModel, open_model
 from trtdoctor.repair.planning import TOKENIZER, FileChange, Repair
 from trtdoctor.repair.record import RECORD, read_record
 from trtdoctor.repair.refusal import Refused, bad_input, caution, os_reason
@@ -88,13 +88,17 @@ def _plan(case: Case, storage: Storage, model: SourceModel | None, request: FixR
     folder = storage.stat(engine.path).real
     wanted = [planning.strict_config(engine), planning.generation_config(case, storage, model)]
     files: list[Repair] = []
-    if model and is_llm:
+    # One that loads stays, as someone may have edited it.
+    has_own = is_llm and bool(planning.own_tokenizer(case, storage))
+    if model and is_llm and not has_own:
         files, faults = planning.tokenizer(case, storage, model)
         notes += faults
     try:
         repairs = [repair for repair in wanted if repair]
-        repairs += [link for link in planning.links(storage, engine, folder) if link.name not in _names(repairs)]
-        repairs += [file for file in files if not planning.is_in_place(storage, file, folder)]
+        files_to_copy = [file for file in files if not planning.is_in_place(storage, file, folder)]
+        written = {repair.name for repair in (*repairs, *files_to_copy)}
+        repairs += [link for link in planning.links(storage, engine, folder) if link.name not in written]
+        repairs += files_to_copy
     except OSError as error:
         raise unreadable(engine.path, os_reason(error)) from error
     if repairs and in_hub_cache(folder):
@@ -102,12 +106,8 @@ def _plan(case: Case, storage: Storage, model: SourceModel | None, request: FixR
         if any(repair.action != "replace-link" for repair in repairs):
             raise Refused(refusal)
         # Links are how the cache works, and the engine loads with them where the whole cache is seen.
-        return _Plan(case, notes=[*notes, replace(refusal, severity="warning")], model=model)
-    return _Plan(case, repairs, notes, model, bool(files))
-
-
-def _names(repairs: list[Repair]) -> set[str]:
-    return {repair.name for repair in repairs}
+        return _Plan(case, notes=[*notes, replace(refusal, severity="warning")], model=model, has_tokenizer=has_own)
+    return _Plan(case, repairs, notes, model, has_own or bool(files))
 
 
 def _recorded_model(engine: Engine, storage: Storage, notes: list[Finding]) -> SourceModel | None:
@@ -117,7 +117,7 @@ def _recorded_model(engine: Engine, storage: Storage, notes: list[Finding]) -> S
     name = read_record(storage, engine)[0].model_at_revision
     try:
         return open_model(storage, name) if name else None
-    except (MissingModel, Refused):
+    except (UsageError, Refused):
         notes.append(caution("build-input", f"{RECORD} names the model {name}, which cannot be read.", "Give --model."))
         return None
 
@@ -142,14 +142,13 @@ def _carry_out(plan: _Plan, storage: Storage, dry_run: bool, progress: Progress)
         replace(repair.change(engine.path), original=kept and join(engine.path, kept))
         for repair, kept in ((repair, originals.get(repair.name)) for repair in plan.repairs)
     ]
-    tokenizer = join(engine.path, TOKENIZER)
     return FixReport(
         dry_run=dry_run,
         verdict=result.verdict,
         changes=tuple(changes),
         findings=tuple(naming_model(one, plan.model) for one in result.findings),
         undecided=tuple(skip for skip in result.skipped if skip.blocking),
-        tokenizer=tokenizer if plan.has_tokenizer or os.path.isdir(tokenizer) else None,
+        tokenizer=join(engine.path, TOKENIZER) if plan.has_tokenizer else None,
     )
 
 

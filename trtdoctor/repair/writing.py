@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from trtdoctor.repair.files import Progress, copy_file, files_below, is_within, too_little_disk
 from trtdoctor.repair.planning import Repair
@@ -89,4 +90,8 @@ def _move_in(staged: str, path: str) -> None:
         os.unlink(path)  # a rename cannot put a folder in a link's place
     elif os.path.isfile(path) and not os.path.islink(path):
         shutil.copymode(path, staged)
+        # Under sudo, a private file would otherwise become root's, and unreadable to its owner.
+        if hasattr(os, "chown"):
+            with suppress(PermissionError):
+                os.chown(staged, os.stat(path).st_uid, os.stat(path).st_gid)
     os.replace(staged, path)

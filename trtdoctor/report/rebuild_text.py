@@ -30,7 +30,7 @@ def rebuild_page(report: RebuildReport, width: int | None = None) -> Page:
         page.gap()
         page.line((step.name, "bold"))
         _add_command(page, step.argv, step.env, "  ")
-    _add_changes(page, report.changes, "Every setting is carried over as it is." if report.steps else "")
+    _add_changes(page, report.changes, "No setting is changed." if report.steps else "")
     written = [change for change in report.repairs if change.action != "copy"]
     add_file_changes(page, written)
     if copied := [change.file.removeprefix(report.output + "/") for change in report.repairs if change not in written]:

@@ -144,7 +144,7 @@ def _features(build, plugins, model, line, sm):
     weights, cache = (model["quantization"].get(key) for key in ("quant_algo", "kv_cache_quant_algo"))
     architecture = model["architecture"]
     refuse_if(
-        line >= (0, 13) and build["gather_context_logits"] and build["max_draft_len"], "context logits with drafts"
+        line >= (0, 10) and build["gather_context_logits"] and build["max_draft_len"], "context logits with drafts"
     )
     refuse_if(plugins.get("pp_reduce_scatter") and architecture != "MixtralForCausalLM", "pp_reduce_scatter")
     refuse_if(plugins.get("streamingllm") and (architecture != "LlamaForCausalLM" or line >= (1, 3)), "streamingllm")
@@ -153,6 +153,9 @@ def _features(build, plugins, model, line, sm):
         is_fit = line >= (0, 10) and cache == weights == "FP8"
         refuse_if(not is_fit and line <= (0, 16), "Paged Context FMHA does not work with this cache")
         plugins |= {"use_fp8_context_fmha": True} if is_fit else {"use_paged_context_fmha": False}
+    refuse_if(line <= (0, 16) and plugins.get("use_fp8_context_fmha") and weights != "FP8", "FP8 Context FMHA")
+    is_integer = str(weights).startswith(("W4", "W8"))
+    refuse_if(line <= (0, 15) and plugins.get("manage_weights") and is_integer, "Managed weights")
     if line >= (1, 3):
         plugins["use_paged_context_fmha"] &= plugins["context_fmha"]
         plugins["use_fp8_context_fmha"] &= weights in ("FP8", "W4A8_AWQ", "NVFP4") and sm >= 89

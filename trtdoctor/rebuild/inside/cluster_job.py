@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
-_SECRET_NAME = re.compile(r"TOKEN$|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
+SECRET_NAME = re.compile(r"TOKEN$|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
 
 
 def redactor(more: Iterable[str] = ()) -> Callable[[str], str]:
     """Hides the environment's secrets, Hub tokens, and the passwords and signatures in URLs."""
-    values = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    values = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
     secrets = sorted({value.strip() for value in (*values, *more) if len(value.strip()) >= 8}, key=len, reverse=True)
     forms = [
         r"\bhf_[A-Za-z0-9]{30,}",
@@ -62,11 +62,35 @@ def weights(job: dict[str, Any]) -> None:
     folder = job["model"]
     if not any(name.endswith((".safetensors", ".bin")) for name in os.listdir(folder)):
         sys.exit(f"{folder} holds no weights.")
-    config = read(folder, "config.json")
+    compare_sizes(job, read(folder, "config.json"), folder)
+
+
+def compare_sizes(job: dict[str, Any], config: dict[str, Any], folder: str) -> None:
     for names, built in job["sizes"]:
         given = next((config[name] for name in names if config.get(name)), built)
         if given != built:
             sys.exit(f"{folder} is another model: {names[0]} is {given} where the engine has {built}.")
+
+
+def checkpoint(job: dict[str, Any]) -> None:
+    """Up to 0.10 the builder makes up the weights of a rank that has no file."""
+    folder = job["checkpoint"]
+    if not os.path.isfile(os.path.join(folder, "config.json")):
+        sys.exit(f"{folder} holds no checkpoint.")
+    config = read(folder, "config.json")
+    compare(job, config, "checkpoint")
+    compare_sizes(job, config, folder)
+    for rank in range(job["asked"]["tp_size"] * job["asked"]["pp_size"]):
+        path = os.path.join(folder, f"rank{rank}.safetensors")
+        if not os.path.isfile(path) or not os.path.getsize(path):
+            sys.exit(f"The checkpoint {folder} lacks rank{rank}.safetensors.")
+
+
+def compare(job: dict[str, Any], config: dict[str, Any], what: str) -> None:
+    found = {"tp_size": 1, "pp_size": 1} | config | (config.get("mapping") or {}) | (config.get("quantization") or {})
+    for name, value in job["asked"].items():
+        if found.get(name) != value and (found.get(name), value) != ("NO_QUANT", None):
+            sys.exit(f"The {what}'s {name} is {found.get(name)}, not {value}.")
 
 
 def generation_config(folder: str) -> dict[str, Any]:
@@ -93,11 +117,9 @@ def examine(job: dict[str, Any], engine: str) -> None:
         version, wanted = ".".join(map(str, header[24:])), job["record"]["builder"]["tensorrt"]
         if wanted and version != wanted:
             sys.exit(f"rank{rank}.engine is from TensorRT {version}, not {wanted}.")
+    # Automatic parallelism rewrites the mapping, so the plans above are the evidence of the ranks.
     model = read(engine, "config.json")["pretrained_config"]
-    built = model | model["quantization"]
-    for name, value in job["asked"].items():
-        if built.get(name) != value:
-            sys.exit(f"The engine's {name} is {built.get(name)}, not {value}.")
+    compare(job, model | {"mapping": {name: job["asked"][name] for name in ("tp_size", "pp_size")}}, "engine")
 
 
 def finish(job: dict[str, Any], engine: str) -> None:
@@ -116,6 +138,6 @@ def finish(job: dict[str, Any], engine: str) -> None:
 
 
 if __name__ == "__main__":
-    tasks: list[Callable[..., None]] = [log, verify, download, weights, finish]
+    tasks: list[Callable[..., None]] = [log, verify, download, weights, checkpoint, finish]
     task = next(task for task in tasks if task.__name__ == sys.argv[1])
     task(read(os.path.dirname(os.path.abspath(__file__)), "job.json"), *sys.argv[2:])
