@@ -40,8 +40,9 @@ runs:
       shell: bash
       run: |
         home="$(mktemp -d "$RUNNER_TEMP/trtdoctor.XXXXXX")"
-        python3 -m venv "$home"
-        "$home/bin/python" -m pip install --quiet --disable-pip-version-check "${GITHUB_ACTION_PATH}[remote]"
+        # -I, or a venv.py or pip.py in the checkout would run in their place.
+        python3 -I -m venv "$home"
+        "$home/bin/python" -I -m pip install --quiet --disable-pip-version-check "${GITHUB_ACTION_PATH}[remote]"
         echo "home=$home" >> "$GITHUB_OUTPUT"
 
     # Inputs arrive through the environment, so that no file name is ever read as shell code.

@@ -1,4 +1,5 @@
 import codecs
+import io
 
 import pytest
 
@@ -133,6 +134,20 @@ def test_a_default_target_does_not_hide_the_image_of_a_deployment(project):
     assert "tensorrt-version" in errors(trtdoctor.check(deployment="serve.sh"))
 
 
+def test_a_report_does_not_replace_a_file_that_the_settings_name(project, cli):
+    serve_script(project, TGI_IMAGE)
+    write(project / "trtdoctor.toml", 'deployment = "serve.sh"')
+    outcome = cli("check", "--report", "json=serve.sh")
+    assert (outcome.status, "write over" in outcome.err) == (2, True)
+    assert (project / "serve.sh").read_text().startswith("docker run")
+
+
+def test_server_settings_at_the_top_wait_for_a_target(project):
+    write(project / "trtdoctor.toml", "set = { max_total_tokens = 9999 }")
+    assert trtdoctor.check("engines/new").verdict == "compatible"
+    assert errors(trtdoctor.check("engines/new", target="tgi:3.3.4")) == ["sequence-length"]
+
+
 def test_an_image_pattern_names_a_private_image(project):
     serve_script(project, "registry.example/llm:7 text-generation-launcher")
     assert trtdoctor.check(deployment="serve.sh").verdict == "unknown"
@@ -165,6 +180,9 @@ def test_the_file_is_read_as_windows_saves_it(project, encode):
         ("driver = 550.54", 'driver = "550.54.15"'),
         ("gpu-count = 1\ngpu_count = 2", "set twice"),
         ('paths = [""]', "paths is empty"),
+        ('paths = "engines/old"\ntarget = []', "target is empty"),
+        ('paths = "~x\\u0000"', "NUL character"),
+        ('mounts = { "/a" = "~x\\u0000" }', "NUL character"),
         ('ignore = ["gpu-arch"]', "needs a reason"),
         ('ignore = { gpu-arch = " " }', "needs a reason"),
         ('ignore = { gpu-ark = "x" }', "Did you mean gpu-arch"),
@@ -180,3 +198,40 @@ def test_a_mistake_is_named(project, cli, text, message):
     assert outcome.status == 2
     assert "trtdoctor.toml" in outcome.err
     assert message in outcome.err
+
+
+def pods(project, *gpus):
+    write_model(project / "model")
+    arguments = "--model-id /srv/engines/new --tokenizer-name /srv/model"
+    arguments += " --executor-worker /usr/local/tgi/bin/executorWorker"
+    pod = """apiVersion: v1
+kind: Pod
+metadata: {{name: llm}}
+spec:
+  nodeSelector: {{{selector}}}
+  volumes: [{{name: data, persistentVolumeClaim: {{claimName: engines}}}}]
+  containers:
+    - name: tgi
+      image: {image}
+      args: {arguments}
+      volumeMounts: [{{name: data, mountPath: /srv}}]
+      resources: {{limits: {{nvidia.com/gpu: 1}}}}
+"""
+    selectors = [f"nvidia.com/gpu.product: {gpu}" if gpu else "" for gpu in gpus]
+    text = "---\n".join(pod.format(selector=one, image=TGI_IMAGE, arguments=arguments.split()) for one in selectors)
+    write(project / "trtdoctor.toml", 'gpu = "H100"\nmounts = { "/srv" = "." }\n[[check]]\ndeployment = "pods.yaml"')
+    return write(project / "pods.yaml", text)
+
+
+def test_the_gpu_at_the_top_holds_only_for_servers_that_name_none(project):
+    pods(project, None, "NVIDIA-L4", "A-New-One")
+    for report in (trtdoctor.check(), trtdoctor.check(deployment="pods.yaml")):
+        assert [result.verdict for result in report.results] == ["incompatible", "compatible", "unknown"]
+        assert errors(report) == ["gpu-arch"]
+
+
+@pytest.mark.parametrize(("gpu", "status"), [(None, 2), ("NVIDIA-L4", 0)])
+def test_a_piped_deployment_does_not_pass_with_the_gpu_at_the_top_unchecked(project, cli, monkeypatch, gpu, status):
+    monkeypatch.setattr("sys.stdin", io.StringIO(pods(project, gpu).read_text()))
+    outcome = cli("check", "--deployment", "-")
+    assert (outcome.status, "Give --gpu" in outcome.err) == (status, gpu is None)

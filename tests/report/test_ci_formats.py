@@ -92,6 +92,12 @@ def test_sarif_is_valid_and_points_at_files(cli, valid_sarif):
     assert run["invocations"][0]["exitCode"] == 1
 
 
+def test_no_two_sarif_results_share_a_fingerprint(valid_sarif):
+    twice = CheckReport(verdict="incompatible", results=report_with("config.pbtxt").results * 2)
+    results = valid_sarif(render(twice, "sarif"))["results"]
+    assert len({result["partialFingerprints"]["cause/v1"] for result in results}) == len(results) == 4
+
+
 def test_sarif_gives_a_remote_file_relative_to_its_server(valid_sarif):
     run = valid_sarif(render(report_with("s3://bucket/a b:c/rank0.engine"), "sarif"))
     artifact = run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]
@@ -211,6 +217,7 @@ def test_a_report_may_go_to_a_stream(cli_process):
     [
         (["out.xml"], "FORMAT=FILE"),
         (["junit="], "FORMAT=FILE"),
+        (["sarif=-"], "use --format sarif"),
         (["sarrif=x"], "Did you mean sarif"),
         (["json=store/good"], "is a folder"),
         (["json=store/good/config.json/x"], "is not a folder"),

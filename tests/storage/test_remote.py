@@ -1,8 +1,10 @@
 """What holds for every kind of remote storage, against the stand-in that can be made to fail."""
 
 import json
+import re
 import socket
 import threading
+from urllib.parse import unquote
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.support.engines import write, write_engine, write_model
 from tests.support.plans import write_plan
 from tests.support.reports import errors, only
 from tests.support.stores import HUB_TOKEN, KEY_ID, SECRET_KEY
+from trtdoctor.checking.run import on_engine
 from trtdoctor.report.formats import FORMATS
 from trtdoctor.storage import remote
 
@@ -141,6 +144,20 @@ def test_a_silent_server_times_out(store, cli, monkeypatch, kind):
 
 
 @everywhere
+def test_a_silent_engine_is_waited_for_once_and_the_rest_is_checked(store, monkeypatch, kind):
+    def hang_on_its_files(request):
+        if re.search(r"/new/\w+\.", unquote(request.path)):
+            waited_for.add(request.path)
+            return store.stay_silent(request)
+        return None
+
+    monkeypatch.setenv("TRTDOCTOR_TIMEOUT", "0.5")
+    store.fault, waited_for = hang_on_its_files, set()
+    report = trtdoctor.check(store.location(kind))
+    assert ([result.verdict for result in report.results], len(waited_for)) == (["unknown", "compatible"], 1)
+
+
+@everywhere
 def test_a_server_that_is_down_is_unknown(use_endpoint, cli, kind):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -183,12 +200,22 @@ def test_an_unreadable_config_is_unknown(store, kind):
     assert {result.verdict for result in trtdoctor.check(store.location(kind)).results} == {"unknown"}
 
 
+def test_progress_counts_one_location_while_another_is_still_read(store):
+    counted = threading.Event()
+    store.fault = lambda request: None if "/new/" not in request.path or counted.wait(5) else (403, {}, b"")
+    token = on_engine.set(lambda path: counted.set())
+    try:
+        assert trtdoctor.check([f"{store.url}/web/team", "s3://store/new"]).verdict == "compatible"
+    finally:
+        on_engine.reset(token)
+
+
 def test_a_server_that_died_is_given_up_on(store, monkeypatch):
     monkeypatch.setattr(remote, "_GIVE_UP_AFTER", 2)
     monkeypatch.setenv("TRTDOCTOR_TIMEOUT", "0.1")
     store.fault = store.stay_silent
     backend = remote.RemoteBackend()
-    reasons = [backend.stat(f"{store.url}/web/{number}.engine").reason for number in range(4)]
+    reasons = [backend.stat(f"{store.url}/web/{number}/a.engine").reason for number in range(4)]
     assert ["stopped answering" in reason for reason in reasons] == [False, False, True, True]
 
 
@@ -229,6 +256,13 @@ def test_logins_and_signatures_are_sent_but_never_shown(store, cli, output_forma
         (["ftp://127.0.0.1/a?token=s3cr3t"], "trtdoctor reads hf://"),
         (["s3://"], "names no server"),
         (["s3://id:s3cr3t/x@store/new"], "in the environment"),
+        (["s3://id:x@s3cr3t@store/new"], "in the environment"),
+        (["s3://http://id:s3cr3t@127.0.0.1:9/store"], "in the environment"),
+        (["hf://hf_s3cr3t@team/store"], "in the environment"),
+        (["http://me:s3cr3t#x@127.0.0.1:9/new"], "percent-encode"),
+        (["http://me:s3cr3t?x@127.0.0.1:9/new"], "percent-encode"),
+        (["http://me:x@s3cr3t#y@127.0.0.1:9/new"], "percent-encode"),
+        (["http:/me:s3cr3t@127.0.0.1:9/new?sig=s3cr3t"], "does not exist"),
         (["hf://a b"], "names no server"),
         (["hf://$$$"], "hf://OWNER/NAME"),
         (["az://container/new"], "names no storage account"),

@@ -1,11 +1,12 @@
 """What is particular to web servers and to the Hub."""
 
 import base64
+from urllib.parse import unquote
 
 import pytest
 
 import trtdoctor
-from tests.support.engines import write, write_legacy_engine
+from tests.support.engines import write, write_engine, write_legacy_engine
 from tests.support.reports import errors
 from tests.support.stores import HUB_TOKEN, StoreServer
 from trtdoctor.storage.backend import without_secrets
@@ -38,6 +39,54 @@ def test_a_home_page_is_not_taken_for_an_index(store):
     page = b'<html><a href="about.html">About</a></html>'
     store.fault = lambda request: (200, {"Content-Type": "text/html"}, page) if request.path.endswith("/") else None
     assert trtdoctor.check(f"{store.url}/web/new", target="tgi:3.3.4").verdict == "compatible"
+
+
+def index_of(store, request, link):
+    """Answers for a folder, with or without its slash, with a page of these links."""
+    path = unquote(request.path).rstrip("/")
+    folder = store.folder / path.removeprefix("/web").lstrip("/")
+    if not folder.is_dir():
+        return None
+    links = "".join(f'<a href="{link(path, child)}">x</a>' for child in folder.iterdir())
+    return 200, {"Content-Type": "text/html"}, f"<h1>Index of {path}</h1>{links}".encode()
+
+
+def verdicts(url):
+    return [result.verdict for result in trtdoctor.check(url, target="tgi:3.3.4").results]
+
+
+def test_folders_whose_links_have_no_slash_are_searched(store):
+    write(store.folder / "LICENSE", "text")
+    (store.folder / "team").rename(store.folder / "llama-3.2")
+    store.fault = lambda request: index_of(store, request, lambda path, child: f"{path}/{child.name}")
+    assert verdicts(f"{store.url}/web") == ["incompatible", "compatible"]
+
+
+def test_the_links_of_a_redirected_index_are_read_from_where_it_lies(store):
+    def answer(request):
+        if request.path.startswith("/latest/"):
+            return 302, {"Location": request.path.replace("/latest/", "/web/new/")}, b""
+        return index_of(store, request, lambda path, child: f"{path}/{child.name}")
+
+    store.fault = answer
+    assert verdicts(f"{store.url}/latest") == ["compatible"]
+
+
+def test_a_name_is_found_however_the_index_encodes_it(store):
+    write_engine(store.folder / "a+b c")
+    storage = Storage()
+    assert "a%2Bb%20c" in storage.children(storage.stat(f"{store.url}/web"))
+    assert [storage.stat(f"{store.url}/web/{name}").kind for name in ("a+b c", "a+b d")] == ["directory", "missing"]
+
+
+def test_a_server_that_calls_every_file_html_is_read(store):
+    def label(request):
+        end_headers = type(request).end_headers
+        request.end_headers = lambda: (request.send_header("Content-Type", "text/html"), end_headers(request))
+
+    store.fault = label
+    assert verdicts(f"{store.url}/web") == ["compatible", "incompatible"]
+    assert max(store.plan_bytes_sent().values()) <= 64 << 10
 
 
 def test_a_server_that_fails_on_folders_still_gives_an_engine(store):
@@ -118,6 +167,12 @@ def test_a_missing_revision_is_a_usage_error(store):
     assert "/tree/refs%2Fpr%2F3?" in store.requests[0][0]
 
 
+def test_a_folder_copied_from_the_hubs_pages_is_decoded(store):
+    write_engine(store.folder / "L4 fp16")
+    assert verdicts("https://huggingface.co/team/store/tree/main/L4%20fp16") == ["compatible"]
+    assert store.plan_bytes_sent().keys() == {"L4 fp16/rank0.engine"}
+
+
 def test_a_listing_without_end_is_unknown(store):
     store.fault = lambda request: (200, {"Link": '<?cursor=1>; rel="next"'}, b"[]")
     assert "did not end" in reasons(trtdoctor.check("hf://team/store"))
@@ -161,6 +216,10 @@ def test_the_forms_of_a_location(url, parts):
     [
         ("curl 'https://me:pw@host/a?X-Amz-Signature=1&b=2' fails.", "curl 'https://host/a' fails."),
         ("See https://token@host/a?sig=x.", "See https://host/a."),
+        ("https://host/a b/c?sv=1&sig=x could not be read", "https://host/a b/c could not be read"),
+        ("/app/https:/me:pw@host/a?x", "/app/https:/host/a"),
+        ("s3://id:s@e/c@ret@bucket/a", "s3://bucket/a"),
+        ("hf://hf_token@a/b", "hf://a/b"),
         ("s3://id:se/cret@bucket/a", "s3://bucket/a"),
         *[(same, same) for same in ("hf://a/b@main", "abfs://c@a.net/x", "Did you mean s3://a/b?", "s3://h:90/b/x@y")],
     ],

@@ -41,8 +41,14 @@ def engines_at(paths: Sequence[str], storage: Storage, scan_plugins: bool = Fals
         )
     paths = list(dict.fromkeys(map(storage.public, paths)))
     at_once = len(paths) > 1 and any(map(is_remote, paths))
+    tell = on_engine.get()
+
+    def counted(engine: Engine) -> Engine:
+        tell(engine.path)
+        return engine
+
     # Every path is looked at before any is searched, so that a typo shows at once.
-    searches: Sequence[Iterable[Engine]] = each(lambda path: find_engines(storage, path), paths, at_once)
+    searches: Sequence[Iterable[Engine]] = each(lambda path: map(counted, find_engines(storage, path)), paths, at_once)
     if at_once:
         searches = each(list, searches, at_once)
     seen: set[str] = set()
@@ -55,7 +61,6 @@ def engines_at(paths: Sequence[str], storage: Storage, scan_plugins: bool = Fals
 
             for plan in engine.plans:
                 plan.plugins = plugin_scan.scan_plugins(storage, plan)
-        on_engine.get()(engine.path)
         yield engine
 
 
@@ -105,7 +110,7 @@ def run_checks(asked: Request, config: str | bool) -> CheckReport:
 
 def run_check(request: Request) -> CheckReport:
     try:
-        results = _results(request)
+        results = _on_the_default_gpu(_results(request), request)
     except UsageError as error:
         raise UsageError(without_secrets(str(error))) from None
     if len({result.path for result in results if any(map(_says_where, result.findings))}) > _PARTS_OF_ONE_MODEL:
@@ -143,6 +148,28 @@ def _results(request: Request) -> list[CheckResult]:
         for engine in engines_at(request.paths, storage, request.scan_plugins)
         for deployment in deployments
     ]
+
+
+def _on_the_default_gpu(results: list[CheckResult], request: Request) -> list[CheckResult]:
+    """Checks again the servers that name no GPU. Those that name one keep it, since a change there must show."""
+    if request.default_gpu is None or not (servers := {_server(one) for one in results if _names_no_gpu(one)}):
+        return results
+    for name in request.deployment_files:
+        if name == "-" or not (is_remote(name) or os.path.isfile(name) or os.path.isdir(name)):
+            raise UsageError("The piped deployment names no GPU, and takes none from the settings. Give --gpu.")
+    again = _results(replace(request, flags=replace(request.flags, gpu=request.default_gpu)))
+    order = {server: index for index, server in enumerate(dict.fromkeys(map(_server, results)))}
+    kept = [one for one in results if not _names_no_gpu(one)]
+    return sorted(kept + [one for one in again if _server(one) in servers], key=lambda one: order[_server(one)])
+
+
+def _server(result: CheckResult) -> tuple[object, ...]:
+    return result.path, result.target, result.deployment
+
+
+def _names_no_gpu(result: CheckResult) -> bool:
+    was_not_asked = any(one.rule == "gpu-arch" and not one.blocking for one in result.skipped)
+    return was_not_asked and result.environment.gpu is None
 
 
 def _public_value(value: str, storage: Storage) -> str:

@@ -53,12 +53,13 @@ def _request(asked: Request, check: Check, shared: Check, folder: str) -> Reques
     # A default target would hide the very change of image that a deployment file is checked for.
     server = Check() if asked.names_a_deployment else shared
     tokenizer = _first(check.tokenizer, server.tokenizer)
+    targets = asked.flags.targets or _several(_first(check.target, server.target) or [])
     own_settings = {
         name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in (server.set | check.set).items()
+        for name, value in ((server.set if targets else {}) | check.set).items()
     }
     flags = Flags(
-        targets=asked.flags.targets or _several(_first(check.target, server.target) or []),
+        targets=targets,
         gpu=_first(asked.flags.gpu, check.gpu, server.gpu),
         gpu_count=_first(asked.flags.gpu_count, check.gpu_count, server.gpu_count),
         driver=_first(asked.flags.driver, check.driver, shared.driver),
@@ -78,6 +79,7 @@ def _request(asked: Request, check: Check, shared: Check, folder: str) -> Reques
         scan_plugins=asked.scan_plugins or bool(_first(check.plugins, shared.plugins)),
         ignore=(*reasons, *asked.ignore),
         ignore_reasons=reasons,
+        default_gpu=shared.gpu if flags.gpu is None else None,
         images=check.images
         | {pattern: target for pattern, target in shared.images.items() if pattern not in check.images},
     )
@@ -101,7 +103,7 @@ def _files(value: Several, folder: str) -> tuple[str, ...]:
     files: list[str] = []
     for text in _several(value):
         path = _path(text, folder)
-        is_pattern = not is_remote(text) and "\0" not in text and not os.path.lexists(path)
+        is_pattern = not is_remote(text) and not os.path.lexists(path)
         files += (is_pattern and sorted(glob.glob(_path(text, glob.escape(folder)), recursive=True))) or [path]
     return tuple(files)
 

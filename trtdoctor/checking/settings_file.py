@@ -115,8 +115,12 @@ def _check(table: dict[str, Any], where: str, other_keys: tuple[str, ...] = ()) 
         except msgspec.ValidationError:
             why = "each ignored rule needs a reason" if key == "ignore" else f"{key} has the wrong type"
             raise UsageError(f"{where}: {why}. Write it as in: {key} = {_EXAMPLES[key]}.") from None
-        if value == "" or (isinstance(value, list) and "" in value):
+        texts = [*value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        # An empty list of targets would pass the gate with no server checked.
+        if (value == [] and key == "target") or ("" in texts and not isinstance(value, dict)):
             raise UsageError(f"{where}: {key} is empty.")
+        if any("\0" in str(text) for text in texts):
+            raise UsageError(f"{where}: {key} holds a NUL character.")
         values[key] = value
     values["ignore"] = _reasons(values.get("ignore", {}), where)
     for inside, outside in values.get("mounts", {}).items():

@@ -26,6 +26,8 @@ def destinations(arguments: Sequence[str], inputs: Iterable[str]) -> dict[str, s
         if not path or is_remote(path) or "\0" in path or "/" in name:
             got = without_secrets(argument)
             raise UsageError(f"--report takes FORMAT=FILE, a local file, as in junit=trtdoctor.xml; got {got!r}.")
+        if path == "-":
+            raise UsageError(f"--report takes a file. For standard output, use --format {name}.")
         if name not in FORMATS:
             raise UsageError(f"--report takes {listing(FORMATS, 'or')}; got {name!r}.{did_you_mean(name, FORMATS)}")
         real = os.path.realpath(path)
@@ -33,11 +35,15 @@ def destinations(arguments: Sequence[str], inputs: Iterable[str]) -> dict[str, s
             raise UsageError(f"--report names {path} twice.")
         names = (os.path.basename(path), os.path.basename(real))
         if real in read or any(one in _NEVER_REPORTS or one.endswith(_INPUT_SUFFIXES) for one in names):
-            raise UsageError(f"--report would write over {path}, which is a file that trtdoctor checks.")
+            raise UsageError(_would_overwrite(path))
         if problem := _obstacle(path):
             raise UsageError(f"--report cannot write {path}: {problem}.")
         formats[path] = name
     return formats
+
+
+def _would_overwrite(path: str) -> str:
+    return f"--report would write over {path}, which is a file that trtdoctor checks."
 
 
 def _obstacle(path: str) -> str | None:
@@ -56,7 +62,13 @@ def _obstacle(path: str) -> str | None:
 def write_reports(report: CheckReport, formats: Mapping[str, str]) -> None:
     """One file that fails does not cost the others."""
     failures = []
+    # Only now is it known which files the settings named.
+    places = {result.deployment.file for result in report.results if result.deployment}
+    read = {os.path.realpath(file) for file in places if file and "\0" not in file}
     for path, name in formats.items():
+        if os.path.realpath(path) in read and os.path.isfile(path):
+            failures.append(_would_overwrite(path))
+            continue
         try:
             _write(path, render(report, name).encode())
         except OSError as error:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -35,7 +36,8 @@ def to_sarif(report: CheckReport) -> str:
         "toolExecutionNotifications": remarks,
     }
     servers: dict[str, str] = {}
-    results = [_result(notice, rules.index(notice.rule), servers) for notice in found]
+    seen: Counter[str] = Counter()
+    results = [_result(notice, rules.index(notice.rule), _fingerprint(notice, seen), servers) for notice in found]
     run = {
         "tool": {"driver": {"name": "trtdoctor", "version": __version__, "rules": described}},
         "invocations": [invocation],
@@ -52,18 +54,24 @@ def _message(text: str) -> dict[str, str]:
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
 
 
-def _result(notice: Notice, rule_index: int, servers: dict[str, str]) -> dict[str, Any]:
+def _fingerprint(notice: Notice, seen: Counter[str]) -> str:
+    """Viewers merge results that share one, though many may lie on one line, or break one rule in one file."""
+    checked, file = notice.result, notice.finding and notice.finding.location.file
+    identity = ascii((notice.rule, checked.path, checked.target, checked.environment.gpu, file))
+    seen[identity] += 1
+    return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{seen[identity]}"
+
+
+def _result(notice: Notice, rule_index: int, fingerprint: str, servers: dict[str, str]) -> dict[str, Any]:
     finding, checked = notice.finding, notice.result
     facts = {"engine": checked.path, "target": checked.target, "verdict": checked.verdict}
     facts |= {"found": finding.found, "expected": finding.expected} if finding else {}
-    # Many results may share one line of a deployment file, and viewers would take them for one.
-    identity = (notice.rule, checked.path, checked.target, checked.environment.gpu, finding and finding.location.file)
     result: dict[str, Any] = {
         "ruleId": notice.rule,
         "ruleIndex": rule_index,
         "level": _LEVELS[notice.severity],
         "message": _message(notice.text),
-        "partialFingerprints": {"cause/v1": hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]},
+        "partialFingerprints": {"cause/v1": fingerprint},
         "properties": {name: printable(value) for name, value in facts.items() if value is not None},
     }
     if notice.location.file:

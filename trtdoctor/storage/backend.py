@@ -16,13 +16,15 @@ def is_remote(path: str) -> bool:
 
 def without_secrets(text: str) -> str:
     """Any text, with the login and the query cut out of each URL in it."""
-    if "://" not in text:
+    if ":/" not in text:
         return text
+    # A password may hold slashes, as AWS secret keys do.
+    text = re.sub(r"(://)[^/\s:@]+:(?!\d+/|//)\S{1,200}@", r"\1", text)
     # Outside HTTP, a name before the @ is an Azure container or a Hub model, and only one with a password is a login.
-    text = re.sub(r"(?i)(https?://)[^/\s?#]*@|(://)[^/\s:@]*:[^/\s]*@", r"\1\2", text)
-    # An AWS secret key may hold slashes.
-    text = re.sub(r"(://)[^/\s:@]+:(?!\d+/|//)[^\s@]{1,200}@", r"\1", text)
-    return re.sub(r"""(://[^\s?]{0,2048})\?[^\s'"]*[^\s'".,;:)]""", r"\1", text)
+    # A URL that was taken for a file's path has lost one of its slashes.
+    text = re.sub(r"(?i)(https?://?)[^/\s?#]*@|(://)(?:[^/\s:@]*:[^/\s]*|hf_\w+)@", r"\1\2", text)
+    # After a path with a space in it, only a query's own form shows that it is one.
+    return re.sub(r"""(?:((?:://|https?:/)[^\s?]{0,2048})\?|\?(?=[\w-]+=))[^\s'"]*[^\s'".,;:)]""", r"\1", text)
 
 
 class StorageError(TrtdoctorError):

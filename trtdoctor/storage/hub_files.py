@@ -6,7 +6,7 @@ and its file reader takes whatever a server sends.
 
 import re
 import threading
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
 import msgspec
 from huggingface_hub import constants, get_token
@@ -33,6 +33,7 @@ class HubRepository:
         prefix = "" if address.owner == "models" else f"{address.owner}/"
         self._tree_url = f"{endpoint}/api/{address.owner}/{address.name}/tree/{revision}?recursive=true&expand=false"
         self._files_url = f"{endpoint}/{prefix}{address.name}/resolve/{revision}/"
+        self._is_encoded = address.root.startswith("https://")  # copied from a browser
         token = get_token()
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._client = Client(timeout)
@@ -48,19 +49,23 @@ class HubRepository:
                     self._folders = error
         if isinstance(self._folders, StorageError):
             raise self._folders
-        if key not in self._folders:
+        if self._path(key) not in self._folders:
             raise NotThere
-        return Listing(self._folders[key])
+        return Listing(self._folders[self._path(key)])
 
     def size(self, key: str) -> int:
         folder, _, name = key.rpartition("/")
-        if (size := self.list(folder).sizes.get(name, FOLDER)) == FOLDER:
+        if (size := self.list(folder).sizes.get(self._path(name), FOLDER)) == FOLDER:
             raise NotThere
         return size
 
     def read(self, key: str, offset: int, length: int, size: int) -> bytes:
-        reply = self._client.get_range(self._files_url + quote(key), self._headers, offset, length, length == size)
+        url = self._files_url + quote(self._path(key))
+        reply = self._client.get_range(url, self._headers, offset, length, length == size)
         return bytes_of(self._checked(reply), offset, size)
+
+    def _path(self, key: str) -> str:
+        return unquote(key) if self._is_encoded else key
 
     def _whole_tree(self) -> dict[str, dict[str, int]]:
         """One listing for all folders, since the Hub limits API calls far more than reads."""

@@ -10,7 +10,18 @@ from typing import TypeVar
 
 from trtdoctor.errors import UsageError
 from trtdoctor.storage.backend import Entry, StorageError
-from trtdoctor.storage.source import FILE, FOLDER, Denied, Listing, NoAnswer, NotThere, Source, timeout_seconds
+from trtdoctor.storage.source import (
+    EITHER,
+    FILE,
+    FOLDER,
+    Denied,
+    Listing,
+    NoAnswer,
+    NotThere,
+    Source,
+    TimedOut,
+    timeout_seconds,
+)
 from trtdoctor.storage.urls import Address, Secrets, parse_url, split_secrets
 
 Answer = TypeVar("Answer")
@@ -27,6 +38,7 @@ class RemoteBackend:
         self._sources: dict[tuple[str, Secrets], Source] = {}
         self._answers: dict[tuple[str, str, Secrets], object] = {}
         self._silences: dict[str, int] = {}
+        self._silent_folders: set[str] = set()
         self._unlisted_tops: tuple[str, ...] = ()
 
     def public(self, url: str) -> str:
@@ -65,7 +77,7 @@ class RemoteBackend:
         return Entry(path, "directory", address.url) if size == FOLDER else Entry(path, "file", address.url, size)
 
     def children(self, path: str) -> dict[str, bool]:
-        return {name: size == FOLDER for name, size in self._listing(parse_url(path)).sizes.items()}
+        return {name: size in (FOLDER, EITHER) for name, size in self._listing(parse_url(path)).sizes.items()}
 
     def lists_all(self, path: str) -> bool:
         with suppress(StorageError):
@@ -78,7 +90,7 @@ class RemoteBackend:
         length = min(length, size - offset)
         if length <= 0:
             return b""
-        data = self._ask(address, lambda source: source.read(address.key, offset, length, size))
+        data = self._ask(address, lambda source: source.read(address.key, offset, length, size), is_file=True)
         if len(data) != length:
             # Passing on fewer bytes would make a sound plan look truncated.
             raise StorageError(f"the server sent {len(data):,} of the {length:,} bytes that were asked for")
@@ -87,10 +99,13 @@ class RemoteBackend:
     def _size_or_folder(self, address: Address) -> int:
         name = posixpath.basename(address.key)
         above = self._answers.get(("list", address.parent.url, self._secrets_for(address))) if name else None
-        if isinstance(above, Listing) and (above.complete or name in above.sizes):
-            if name not in above.sizes:
-                raise NotThere
-            return self._size(address) if above.sizes[name] == FILE else above.sizes[name]
+        listed = above.sizes.get(name) if isinstance(above, Listing) else None
+        # An HTTP URL has many spellings of one name, so only asking tells that an odd one is missing.
+        is_plain = not address.root.startswith("http") or re.fullmatch(r"[\w.-]+", name, re.ASCII)
+        if isinstance(above, Listing) and above.complete and listed is None and is_plain:
+            raise NotThere
+        if listed is not None and listed != EITHER:
+            return self._size(address) if listed == FILE else listed
 
         def as_folder(address: Address) -> int:
             self._listing(address)
@@ -98,7 +113,8 @@ class RemoteBackend:
 
         if not name:
             return as_folder(address)
-        first, second = (self._size, as_folder) if _FILE_NAME.fullmatch(name) else (as_folder, self._size)
+        is_file_first = listed == EITHER or _FILE_NAME.fullmatch(name)
+        first, second = (self._size, as_folder) if is_file_first else (as_folder, self._size)
         try:
             return first(address)
         except (NotThere, Denied) as error:
@@ -118,20 +134,24 @@ class RemoteBackend:
         key = question, address.url, self._secrets_for(address)
         if key not in self._answers:
             try:
-                self._answers[key] = self._ask(address, ask)
+                self._answers[key] = self._ask(address, ask, is_file=question == "size")
             except StorageError as error:
                 self._answers[key] = error
         if isinstance(answer := self._answers[key], StorageError):
             raise answer
         return answer  # type: ignore[return-value]
 
-    def _ask(self, address: Address, ask: Callable[[Source], Answer]) -> Answer:
-        silences = self._silences.get(address.root, 0)
-        if silences >= _GIVE_UP_AFTER:
+    def _ask(self, address: Address, ask: Callable[[Source], Answer], is_file: bool) -> Answer:
+        # An engine's files are read in turn, and waiting out each of them would take minutes.
+        if is_file and address.parent.url in self._silent_folders:
+            raise TimedOut(self._timeout)
+        if self._silences.get(address.root, 0) >= _GIVE_UP_AFTER:
             raise NoAnswer(f"the server stopped answering ({_GIVE_UP_AFTER} requests in a row failed)")
         try:
             answer = ask(self._source(address))
-        except NoAnswer:
+        except NoAnswer as error:
+            if is_file and isinstance(error, TimedOut):
+                self._silent_folders.add(address.parent.url)
             with self._lock:
                 self._silences[address.root] = self._silences.get(address.root, 0) + 1
             raise

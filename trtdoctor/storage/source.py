@@ -11,7 +11,8 @@ from trtdoctor.storage.backend import StorageError
 
 TRIES = 3
 CONNECTIONS = 64
-FOLDER, FILE = -1, -2  # in a listing, in place of a size: a folder, and a file whose size the listing does not give
+# In a listing, in place of a size: a folder, a file whose size is not given, and a name that may be either.
+FOLDER, FILE, EITHER = -1, -2, -3
 _DEFAULT_TIMEOUT = 10.0
 
 

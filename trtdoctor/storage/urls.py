@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trtdoctor.errors import UsageError
-from trtdoctor.storage.backend import without_secrets
 
 _AZURE_SCHEMES = ("az", "azure", "abfs", "abfss", "wasb", "wasbs", "as")
 _AZURE_HOST = re.compile(r"(\w+)\.(?:blob|dfs)\.core\.windows\.net", re.IGNORECASE)
@@ -21,6 +20,10 @@ _HUB_PAGE = re.compile(
 )
 # Triton's form for a private S3 server.
 _S3_SERVER = re.compile(r"(https?://)?([\w.-]+:\d+)/([^/]+)")
+_SIGNED = re.compile(r"\?(.*&)?(sig|[\w-]*(signature|token|credential|keyid))=", re.IGNORECASE)
+_LOGIN = re.compile(r"(https?://)?[^/:@\[]+:(?!\d+/|\d+\?[\w-]+=|//).*@|hf_\w+@", re.DOTALL)
+# An unencoded /, ? or # in a password ends the server's name early, and half the password would pass for it.
+_WEB_LOGIN = re.compile(r"([^/?#]*)@(?![^/]*[?#][^/=]*@)")
 
 
 class Secrets(Struct, frozen=True):
@@ -52,15 +55,14 @@ def split_secrets(url: str) -> tuple[str, Secrets]:
     scheme, _, rest = url.partition("://")
     is_web = scheme.lower() in ("http", "https")
     query = login = ""
-    # In a bucket, a question mark may be part of a name.
-    if is_web or re.search(r"\?(.*&)?(sig|[\w-]*signature|[\w-]*token)=", rest, re.IGNORECASE):
-        rest, _, query = (rest.partition("#")[0] if is_web else rest).partition("?")
-    if is_web and "@" in rest.partition("/")[0]:
-        login = rest.partition("/")[0].rpartition("@")[0]
-        rest = rest[len(login) + 1 :]
-    elif re.match(r"[^/:@]+:(?!\d+/|//)[^@]*@", rest):
+    if is_web and (found := _WEB_LOGIN.match(rest)):
+        login, rest = found[1], rest[found.end() :]
+    elif _LOGIN.match(rest):
         how = "percent-encode the password" if is_web else "give credentials in the environment"
-        raise UsageError(f"The URL {scheme}://{without_secrets(rest.partition('@')[2])} has a login in it; {how}.")
+        raise UsageError(f"A URL that starts with {scheme}:// has a login in it; {how}.")
+    # In a bucket, a question mark may be part of a name.
+    if is_web or _SIGNED.search(rest):
+        rest, _, query = (rest.partition("#")[0] if is_web else rest).partition("?")
     return f"{scheme}://{rest}", Secrets(login, query)
 
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from trtdoctor.storage.backend import StorageError
 from trtdoctor.storage.http import Client, Reply, bytes_of, range_of
-from trtdoctor.storage.source import FILE, FOLDER, Denied, Listing, NotThere, RangesIgnored, TimedOut, failure
+from trtdoctor.storage.source import EITHER, FILE, FOLDER, Denied, Listing, NotThere, RangesIgnored, TimedOut, failure
 from trtdoctor.storage.urls import Secrets
 from trtdoctor.storage.view import each
 
@@ -27,6 +27,7 @@ _USUAL_FILES = (
 )
 _USUAL_FOLDERS = ("encoder", "decoder", "llm", "vision")
 _LINK = re.compile(r"""<a\s[^<>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
+_HAS_EXTENSION = re.compile(r".*\.[a-z]{1,11}", re.DOTALL)
 _GENERATED_INDEX = re.compile(r"<(title|h1)>\s*(Index of|Directory listing for) ", re.IGNORECASE)
 
 
@@ -89,7 +90,7 @@ class WebServer:
         """The names on a folder's page, if it has one, and whether a web server wrote that page."""
         # The range keeps a server that takes this for a plan's name from sending the plan.
         reply = self._client.get_range(url, self._headers, 0, _FIRST_BYTES, whole_will_do=False)
-        if reply.status in (200, 206) and reply.is_page:
+        if reply.status in (200, 206) and _is_page(reply):
             if reply.body is None or len(reply.body) == _FIRST_BYTES:
                 reply = self._client.get(url, self._headers, lambda _: _MAX_INDEX_BYTES)
             if reply.body is None:
@@ -97,7 +98,8 @@ class WebServer:
         if reply.status == 429 or reply.status >= 500:
             raise failure(reply.status, _CREDENTIALS)
         page = (reply.body or b"").decode(errors="replace") if reply.status in (200, 206) and reply.is_page else ""
-        return _linked_names(page, url), _GENERATED_INDEX.search(page) is not None
+        # A server may send a folder on to another address, and write its links from there.
+        return _linked_names(page, url) | _linked_names(page, reply.url), _GENERATED_INDEX.search(page) is not None
 
     def _usual_names(self, key: str, required: bool) -> dict[str, int]:
         refusals: list[Denied] = []
@@ -123,22 +125,33 @@ class WebServer:
 def _checked(reply: Reply) -> Reply:
     if reply.status not in (200, 206):
         raise failure(reply.status, _CREDENTIALS)
-    if reply.is_page:
+    if _is_page(reply):
         raise Denied("the server sent a web page in place of the file, perhaps a login form; give a direct link")
     return reply
 
 
+def _is_page(reply: Reply) -> bool:
+    """Some servers call every file HTML, so the start of a range has to look the part too."""
+    if reply.status == 200:
+        return reply.is_page
+    is_start = reply.headers.get("Content-Range", "").strip().startswith("bytes 0-")
+    return reply.is_page and is_start and b"<" in (reply.body or b"").lstrip()[:4]
+
+
 def _linked_names(page: str, url: str) -> dict[str, int]:
     """The links that lead just below the folder. Names stay percent-encoded, so that they join into URLs."""
-    folder, names = urlsplit(url), {}
+    folder, names = urlsplit(url), dict[str, int]()
     for match in _LINK.finditer(page):
         with suppress(ValueError):
             link = urlsplit(urljoin(url, unescape(match[1] or match[2] or match[3] or "")))
             above, name = posixpath.split(link.path.rstrip("/"))
             is_here = link.netloc == folder.netloc and unquote(above.rstrip("/")) == unquote(folder.path.rstrip("/"))
             if name and is_here:
-                names[name] = FOLDER if link.path.endswith("/") else FILE
-    return names
+                kind = FOLDER if link.path.endswith("/") else FILE if _HAS_EXTENSION.fullmatch(name) else EITHER
+                names[name] = FOLDER if names.get(name) == FOLDER else kind
+    # Not every server ends a folder's link with a slash, but one that does so once does so always.
+    marks_folders = FOLDER in names.values()
+    return {name: FILE if kind == EITHER and marks_folders else kind for name, kind in names.items()}
 
 
 def _netrc_login(root: str) -> str:
