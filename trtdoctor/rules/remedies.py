@@ -94,7 +94,7 @@ def other_servers(case: Case, accepting: Sequence[Target]) -> str:
     if best is None or best.image is None:
         return remedy(f"{sentence}.")
     if best.row and not best.row.entrypoint:
-        sentence += f". Start this image with --entrypoint {TGI_LAUNCHER}"
+        sentence += f". The TGI image below needs --entrypoint {TGI_LAUNCHER}"
     return remedy(f"{sentence}:", command("docker", "pull", best.image))
 
 
