@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -108,3 +109,11 @@ def test_a_plain_check_imports_nothing_heavy(engine):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
     assert "msgspec" in imported
     assert not imported & {"rich", "huggingface_hub", "pynvml", "pydantic", "ruamel", "obstore"}
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_a_report_that_cannot_be_written_is_no_pass(engine, redirection):
+    script = f'"$0" -m trtdoctor check "$1" {redirection}'
+    done = subprocess.run(["bash", "-c", script, sys.executable, engine], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "Standard output" in done.stderr) == (2, 1, True)

@@ -80,7 +80,7 @@ class Page:
         return "".join("".join(text for text, _ in line) + "\n" for line in self._lines)
 
     def print(self) -> None:
-        if os.environ.get("NO_COLOR") or not (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")):
+        if os.environ.get("NO_COLOR") or not ((sys.stdout and sys.stdout.isatty()) or os.environ.get("FORCE_COLOR")):
             write(self.text())
             return
         from rich.console import Console
