@@ -120,6 +120,12 @@ def test_the_pod_goes_to_a_gpu_that_loads_the_plan(launch, engine, gpu, selector
     assert pod_of(launch(engine, *TGI, *gpu, "--as", "kubernetes").folder)["nodeSelector"] == selector
 
 
+def test_a_rollout_waits_longer_than_the_startup_probe(launch, engine):
+    spec = documents(launch(engine, *TGI, "--as", "kubernetes").folder / "kubernetes.yaml")[0]["spec"]
+    probe = spec["template"]["spec"]["containers"][0]["startupProbe"]
+    assert spec["progressDeadlineSeconds"] > probe["periodSeconds"] * probe["failureThreshold"]
+
+
 def test_a_name_of_several_products_allows_each(launch, tmp_path):
     pod = pod_of(launch(write_engine(tmp_path / "e", sm=90), *TGI, "--gpu", "H100", "--as", "kubernetes").folder)
     terms = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]

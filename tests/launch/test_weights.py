@@ -6,6 +6,7 @@ import pytest
 
 from tests.launch.support import argv_of, documents, flags_of, mounts_of, pod_of
 from tests.support.engines import LFS_POINTER, edit_json, write, write_engine, write_legacy_engine, write_model
+from tests.support.hub import COMMIT
 
 VLLM, PYTORCH = ("--target", "vllm"), ("--target", "trtllm:1.4.0rc1")
 UNPAGED = {"use_paged_context_fmha": False}
@@ -171,6 +172,19 @@ def test_the_pytorch_backend_takes_over_the_engines_settings(launch, tmp_path, m
     assert wanted.items() <= flags(done).items() and flags(done).get("backend", "pytorch") == "pytorch"
     options = {"enable_chunked_prefill": True, "kv_cache_config": {"enable_block_reuse": True, "dtype": "fp8"}}
     assert documents(done.folder / "llm_options.yaml") == [options] and outcomes(done)["dtype"] == "no-equivalent"
+
+
+def test_the_pytorch_backend_needs_a_gpu_that_the_release_has(launch, engine):
+    assert launch(engine, *PYTORCH, "--gpu", "V100", status=1).errors == ["gpu-arch"]
+    assert [finding["rule"] for finding in launch(engine, *PYTORCH, "--gpu", "T4").findings] == ["gpu-arch"]
+
+
+def test_the_pytorch_backend_gets_a_revision_as_an_option(cli_process, hub, engine, model, tmp_path):
+    hub.repositories["acme/llama"] = model
+    arguments = ("--target", "trtllm:1.0.0", "--set", "backend=pytorch", "--model", "acme/llama@v2")
+    assert cli_process("launch", engine, *arguments, "--output", tmp_path / "out").status == 0
+    assert documents(tmp_path / "out/llm_options.yaml")[0]["revision"] == COMMIT
+    assert "revision" not in (tmp_path / "out/serve.sh").read_text()
 
 
 def test_an_image_that_the_matrix_lacks_is_marked_inferred(launch, engine):

@@ -174,6 +174,7 @@ def _weights_server(job: Job) -> tuple[Server, tuple[Finding, ...]]:
     case = replace(job.case, engine=replace(job.case.engine, config=replace(job.config, world_size=server.gpus)))
     fewer = "Use a machine with more GPUs, or lower the parallelism with --set."
     found = [replace(one, remedy=fewer) for one in hardware.gpu_count(case) if isinstance(one, Finding)]
+    found += pytorch_backend.unsupported_gpu(job)
     if problem := case.deployment.gpu_problem:
         _admitted([Skipped("gpu-arch", problem, blocking=True)])
     findings = _admitted([*found, *tokenizer.tokenizer_rules(case)])

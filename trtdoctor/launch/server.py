@@ -20,6 +20,7 @@ from trtdoctor.wording import listing
 PORT = 8000
 OWN_FILES = "/launch"
 HUB_TOKEN = "HF_TOKEN"
+_NEVER_ZERO = ("max_batch_size", "max_batch_prefill_tokens", "max_batch_total_tokens", "max_concurrent_requests")
 
 Settings = dict[str, Value]
 
@@ -117,6 +118,8 @@ class Job(Struct, frozen=True, kw_only=True):
         if others := [name for name in given if name not in allowed]:
             takes = f"Here it takes {listing(sorted(allowed), limit=60)}."
             raise UsageError(f"launch does not take {listing(others, 'or')} from --set. {takes}")
+        if zeros := [name for name in _NEVER_ZERO if name in given and given[name].value == 0]:
+            raise UsageError(f"With a {zeros[0]} of 0 the server would take no request.")
         return {name: setting.value for name, setting in given.items()}
 
 

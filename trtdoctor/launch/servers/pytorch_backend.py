@@ -1,6 +1,7 @@
 """trtllm-serve with its PyTorch backend, on the model that an engine was built from."""
 
 import posixpath
+from collections.abc import Iterator
 
 from trtdoctor.deployment.runtimes import Option
 from trtdoctor.engine.config import positive, section
@@ -10,6 +11,9 @@ from trtdoctor.launch.server import Job, Limits, Server, known, mpi_environment,
 from trtdoctor.launch.servers import weights as source
 from trtdoctor.launch.servers.trtllm_serve import cache_options, command_line
 from trtdoctor.repair.refusal import refuse_on_error
+from trtdoctor.results import Finding, Location
+from trtdoctor.rules.case import finding
+from trtdoctor.wording import listing, sm_text
 
 _OPTIONS = {
     "backend": Option(choices=("pytorch",)),
@@ -85,6 +89,15 @@ def server(job: Job, image: str) -> Server:
         changes=tuple(source.carried(chosen, given, _SOURCES, changes)),
         notes=tuple(source.remote_code_note(weights, chosen)),
     )
+
+
+def unsupported_gpu(job: Job) -> Iterator[Finding]:
+    """A release of TensorRT-LLM runs on the same architectures with either backend."""
+    gpu, row = job.case.deployment.gpu, job.case.matrix.architectures(job.target.trtllm)
+    if gpu and row and gpu.sm not in row.sms:
+        message = f"{job.target.name} is documented for SM {listing(list(map(sm_text, row.sms)))}, not for {gpu.name}."
+        advice = "Use one of those GPUs."
+        yield finding("gpu-arch", "error" if gpu.sm in row.removed else "warning", Location(), message, advice)
 
 
 def _lora(job: Job, changes: list[Change]) -> dict[str, object]:
