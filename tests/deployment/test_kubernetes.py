@@ -150,3 +150,42 @@ def test_a_ray_service_is_judged_by_its_runtime_environment(site):
     config = "  serveConfigV2: |\n    applications:\n      - runtime_env: {pip: [tensorrt_llm==0.16.0]}\n"
     text = f"kind: RayService\nspec:\n{config}  template:\n    {pod(image='rayproject/ray:2.40.0', container='')}"
     assert place(only(check(site, text, path="store/engine"), "tensorrt-version")) == "llm.yaml:5"
+
+
+@pytest.mark.parametrize("label", ["nvidia.com/gpu.family: hopper", "nvidia.com/gpu.compute.major: '9'"])
+def test_labels_that_leave_one_architecture(site, label):
+    assert errors(check(site, workload(spec=f"nodeSelector: {{{label}}}"))) == ["gpu-arch"]
+
+
+def test_a_limit_of_no_gpus(site):
+    assert errors(check(site, workload(gpus=0))) == ["gpu-count"]
+
+
+@pytest.mark.parametrize("narrowing", ["NotIn, values: [NVIDIA-A10G]", "In, values: [NVIDIA-L4]"])
+def test_expressions_on_one_label_all_hold(site, narrowing):
+    head = "key: nvidia.com/gpu.product, operator:"
+    term = f"{{matchExpressions: [{{{head} In, values: [NVIDIA-L4, NVIDIA-A10G]}}, {{{head} {narrowing}}}]}}"
+    required = f"{{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{term}]}}}}"
+    report = check(site, workload(spec=f"affinity: {{nodeAffinity: {required}}}"))
+    assert [(one.verdict, one.environment.sm) for one in report.results] == [("compatible", "8.9")]
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"container": ARGS.replace("]", ", --auth-token SECRET]")},
+        {"image": TRITON_IMAGE, "container": "args: [tritonserver, --model-store /srv/repo]"},
+        {"image": TRITON_IMAGE, "container": "args: [tritonserver --model-store=/srv/repo]"},
+    ],
+)
+def test_words_that_no_shell_splits(site, keywords):
+    site.repository()
+    report = check(site, workload(**keywords))
+    assert "one word" in only(report, "entrypoint").message and "SECRET" not in repr(report)
+
+
+def test_tgi_writes_into_its_working_folder(site):
+    container = ARGS + "\n          securityContext: {readOnlyRootFilesystem: true}"
+    assert place(only(check(site, workload(container=container)), "entrypoint")) == "llm.yaml:15"
+    out = {"volumes": ", {name: o, emptyDir: {}}", "mounts": ", {name: o, mountPath: /usr/local/tgi/bin/out}"}
+    assert check(site, workload(container=container, **out)).results[0].findings == ()

@@ -106,3 +106,11 @@ def test_without_a_tensorrt_package_only_the_usual_tensorrt_passes(engine, tmp_p
     install(tensorrt_llm="0.17.0.post1")
     assert trtdoctor.check(engine, target="local").verdict == "compatible"
     assert trtdoctor.check(write_engine(tmp_path / "e", tensorrt="10.7.0.23"), target="local").verdict == "unknown"
+
+
+@pytest.mark.parametrize("part", ["", "_libs"])
+def test_two_tensorrts_are_unknown_and_both_named(engine, install, part):
+    install(tensorrt_llm="0.17.0.post1", tensorrt_cu12_libs="10.8.0.43", **{f"tensorrt_cu13{part}": "10.13.3.9"})
+    report = trtdoctor.check(engine, target="local")
+    message = only(report, "unknown-target").message
+    assert report.verdict == "unknown" and "10.8.0.43" in message and "10.13.3.9" in message

@@ -61,3 +61,37 @@ def test_a_dockerfile_that_copies_its_requirements_and_its_engine(site):
     report = site.check(text, "Dockerfile")
     assert (errors(report), place(only(report, "tensorrt-version"))) == (["tensorrt-version"], "requirements.txt:1")
     assert errors(site.check("docker build -t app .\ndocker run --gpus 1 app\n")) == ["tensorrt-version"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "COPY requirements.txt .\nRUN pip install -r requirements.txt",
+        "RUN --mount=type=bind,source=requirements.txt,target=/r.txt pip install -r /r.txt",
+        "WORKDIR /app\nCOPY pyproject.toml ./\nRUN uv sync --frozen",
+        "COPY . .\nRUN pip install poetry && poetry install --no-root",
+        "RUN /opt/venv/bin/pip install tensorrt_llm==0.16.0\nFROM python:3.10\nCOPY --from=base /opt/venv /opt/venv",
+    ],
+)
+def test_ways_that_a_dockerfile_installs(site, steps):
+    site.write("requirements.txt", "tensorrt_llm==0.16.0\n")
+    site.write("pyproject.toml", '[project]\ndependencies = ["tensorrt_llm==0.16.0"]\n')
+    text = f'FROM python:3.10 AS base\n{steps}\nCMD ["uvicorn", "app:app"]\n'
+    assert errors(site.check(text, "Dockerfile", path="store/engine")) == ["tensorrt-version"]
+
+
+def test_a_stage_that_only_builds_the_engine_pins_nothing(site):
+    text = "FROM python:3.10 AS a\nRUN pip install tensorrt_llm==0.17.0.post1\nFROM own/base\nCOPY --from=a /out /srv\n"
+    assert site.check(text, "Dockerfile", path="store/engine").verdict == "unknown"
+
+
+def test_a_tensorrt_pinned_beside_the_release_counts(site):
+    text = "tensorrt_llm==0.17.0.post1\ntensorrt-cu12=={}\n"
+    assert site.check(text.format("10.8.0.43"), "requirements.txt", path="store/engine").verdict == "compatible"
+    finding = only(site.check(text.format("10.9.0.34"), "requirements.txt", path="store/engine"), "tensorrt-version")
+    assert (finding.location.line, finding.remedy.startswith("Remove this pin")) == (2, True)
+
+
+def test_poetrys_list_of_constraints(site):
+    text = '[tool.poetry.dependencies]\ntensorrt-llm = [{version = "0.16.0", python = "^3.10"}]\n'
+    assert errors(site.check(text, "pyproject.toml", path="store/engine")) == ["tensorrt-version"]

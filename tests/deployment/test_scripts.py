@@ -241,3 +241,74 @@ def test_a_file_that_cannot_be_read_is_a_usage_error(site, name, text, says):
     with pytest.raises(trtdoctor.UsageError, match=says) as raised:
         site.check(text, name)
     assert "SECRET" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'case "${1:-}" in\n  start) docker run --gpus 1 -v ./store:/srv IMG FLAGS;;\n  *) echo usage;;\nesac',
+        'docker run --gpus 1 -v "$(printf "%s/%s" "$(dirname "$0")/.." "$(basename store.tar .tar)")":/srv IMG FLAGS',
+        "docker compose run --rm --service-ports -T llm FLAGS",
+        "docker compose up -d\ndocker compose exec -T llm LAUNCHER FLAGS",
+        "docker stack deploy -c stack.yml llm",
+        "bash bin/inner.sh",
+    ],
+)
+def test_indirect_ways_to_start_a_server(site, script):
+    service = f"services:\n  llm:\n    image: {TGI_IMAGE}\n    gpus: all\n    volumes: [./store:/srv]\n"
+    site.write("compose.yaml", service + ("    entrypoint: sleep infinity\n" if "exec" in script else ""))
+    site.write("stack.yml", f"{service}    command: {TGI_FLAGS}\n")
+    site.write("bin/inner.sh", f"docker run --gpus 1 -v ./store:/srv {TGI_IMAGE} {TGI_FLAGS}\n")
+    script = script.replace("IMG", TGI_IMAGE).replace("FLAGS", TGI_FLAGS).replace("LAUNCHER", LAUNCHER) + "\n"
+    assert site.check(script, "bin/serve.sh").verdict == "compatible"
+    site.engine("0.16.0")
+    assert errors(site.check(script, "bin/serve.sh")) == ["tensorrt-version"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "docker run -v ./store:/srv own/llm:1 --model-id /srv/engine",
+        "docker run -v ./store:/srv own/llm:1 --engine_dir /srv/engine",
+        f"docker service create {TGI_IMAGE} {TGI_FLAGS}",
+    ],
+)
+def test_a_sound_server_does_not_vouch_for_one_that_is_not_understood(site, other):
+    assert site.docker(f"{TGI_IMAGE} {TGI_FLAGS}\n{other}").verdict == "unknown"
+
+
+def test_a_script_that_only_installs_a_chart_says_how_to_check_it(site):
+    (result,) = site.check("helm upgrade --install llm ./chart\n").results
+    assert result.verdict == "unknown" and any("helm template" in skip.reason for skip in result.skipped)
+
+
+def test_the_hosts_number_for_a_gpu_inside_the_container(site):
+    report = site.docker(f"{TGI_IMAGE} {TGI_FLAGS}", "--gpus device=1 -e CUDA_VISIBLE_DEVICES=1")
+    assert warnings(report) == ["gpu-count"]
+
+
+def test_a_token_that_a_stray_space_makes_the_image_is_not_printed(site):
+    report = site.docker(f"{TGI_IMAGE} {TGI_FLAGS}", f"--gpus 1 -e HF_TOKEN= hf_{'x' * 34}")
+    assert report.verdict != "compatible" and "xxxx" not in repr(report)
+
+
+def test_a_container_that_runs_first_may_fetch_the_engine(site):
+    flags = TGI_FLAGS.replace("/srv/engine", "/srv/later")
+    fetch = "docker run --rm -v ./store:/out amazon/aws-cli s3 sync s3://a /out\n"
+    serve = f"docker run --gpus 1 -v ./store:/srv {TGI_IMAGE} {flags}\n"
+    assert "an earlier container" in reasons(site.check(fetch + serve))
+    assert errors(site.check(fetch.replace("./store", "./logs") + serve)) == ["engine-path"]
+    services = f"""services:
+  fetch: {{image: amazon/aws-cli, volumes: [./store:/out]}}
+  llm: {{image: "{TGI_IMAGE}", gpus: all, volumes: [./store:/srv], command: {flags}, depends_on: [fetch]}}
+"""
+    assert "an earlier container" in reasons(site.check(services, "compose.yaml"))
+    assert errors(site.check(services.replace("[fetch]", "[]"), "compose.yaml")) == ["engine-path"]
+
+
+@pytest.mark.parametrize("starter", ["su triton -c", "tmux new -d"])
+def test_a_retagged_image_and_a_quoted_command(site, starter):
+    site.engine("0.16.0")
+    serve = f"{starter} 'trtllm-serve /srv/engine --tokenizer /srv/Model'"
+    script = f"docker tag {TRITON_IMAGE} own:1\ndocker run --gpus 1 -v ./store:/srv own:1 {serve}\n"
+    assert errors(site.check(script)) == ["tensorrt-version"]

@@ -214,3 +214,73 @@ def test_a_repository_at_a_url_that_cannot_be_opened_is_unknown(site):
 def test_an_image_without_the_backend(site):
     site.repository()
     assert "engines-unsupported" in errors(site.triton(image="nvcr.io/nvidia/tritonserver:25.02-py3"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "wrong"),
+    [
+        ("--model-repo /srv/repo", []),
+        ("--model-store=/srv/repo --model-control-mode=EXPLICIT --load-model=tensorrt_llm", []),
+        ("--model_repository=/srv/repo", ["entrypoint"]),
+        ("--model-store=/srv/repo --world_size=1", ["entrypoint"]),
+        ("--model-store=/srv/repo --load-model=tensorrt_llm", ["entrypoint"]),
+        (
+            "--model-store=/srv/repo --model-control-mode=explicit --load-model=* --load-model=preprocessing",
+            ["entrypoint"],
+        ),
+    ],
+)
+def test_tritons_command_line(site, flags, wrong):
+    site.repository()
+    report = site.triton(f"tritonserver {flags}")
+    assert (errors(report), reasons(report)) == (wrong, "")
+
+
+@pytest.mark.parametrize(
+    ("folder", "flag", "severities"),
+    [
+        ("notes", "", ["error"]),
+        ("notes", "--exit-on-error=false", ["warning"]),
+        ("notes", "--model-control-mode=explicit", []),
+        (".ipynb_checkpoints", "", ["warning"]),
+    ],
+)
+def test_a_folder_that_is_no_model(site, folder, flag, severities):
+    (site.repository() / folder).mkdir()
+    assert [one.severity for one in findings(site.triton(f"tritonserver --model-store=/srv/repo {flag}"))] == severities
+
+
+def test_a_configuration_chosen_by_name(site):
+    site.repository(max_beam_width="4")
+    site.write("store/repo/tensorrt_llm/configs/wide.pbtxt", (site.root / CONFIG).read_text())
+    site.repository()
+    command = "tritonserver --model-store=/srv/repo --model-config-name="
+    assert site.triton(command + "other").verdict == "compatible"
+    assert place(only(site.triton(command + "wide"), "beam-width")) == "store/repo/tensorrt_llm/configs/wide.pbtxt:6"
+
+
+def test_the_version_policy_chooses_the_folder(site):
+    policy = "version_policy {{ specific {{ versions: [{}] }} }}"
+    (site.repository(backend="python", extra=policy.format(1)) / "tensorrt_llm/2").mkdir()
+    assert site.triton().verdict == "compatible"
+    site.repository(extra=policy.format(3))
+    assert "tensorrt_llm/3" in only(site.triton(), "triton-config").remedy
+
+
+def test_set_overrides_and_adds_settings(site):
+    site.repository()
+    assert errors(site.triton(set={"cross_kv_cache_fraction": 0.5})) == ["triton-config"]
+    serve = "trtllm-serve /srv/engine --tokenizer /srv/Model --tp_size 4"
+    assert site.triton(serve, set={"tp_size": 1}).verdict == "compatible"
+    with pytest.raises(trtdoctor.UsageError, match="no setting"):
+        site.triton(target=["triton:25.02", "triton:25.03"], set={"max_beam_widht": 1})
+
+
+@pytest.mark.parametrize("flags", ["--max-batch-size 4", "--extra_llm_api_options /srv/none.yaml"])
+def test_what_trtllm_serve_refuses(site, flags):
+    assert errors(site.triton(f"trtllm-serve /srv/engine --tokenizer /srv/Model {flags}")) == ["entrypoint"]
+
+
+def test_the_launch_script_takes_underscores(site):
+    site.repository()
+    assert only(in_shell(site, f"{LAUNCH} --world-size 1"), "entrypoint").remedy == "Write --world_size."

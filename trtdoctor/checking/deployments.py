@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from trtdoctor.checking.request import Request
+from trtdoctor.checking.served_engine import EngineJudge
 from trtdoctor.checking.servers import PassedOver, ServerCheck, without_engine
 from trtdoctor.deployment.flags import target_named, with_hardware
 from trtdoctor.deployment.model import Deployment
+from trtdoctor.deployment.settings import require_known
 from trtdoctor.deployment.sources.inputs import open_inputs
 from trtdoctor.deployment.sources.model import Pin
 from trtdoctor.deployment.sources.pins import decisive
 from trtdoctor.deployment.startup.place import Place
 from trtdoctor.deployment.startup.reading import Reader, Reading, give_command, host_files
 from trtdoctor.deployment.words import gap, where
-from trtdoctor.engine.directory import Engine
 from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.results import CheckResult, Location, Skipped
@@ -29,13 +30,14 @@ def check_deployments(request: Request, storage: Storage, matrix: Matrix) -> Ite
     targets: list[Target | None] = list(dict.fromkeys(target_named(text, matrix) for text in request.flags.targets))
     inputs = list(open_inputs(request.deployment_files, host_files(storage)))
     engines = list(engines_at(request.paths, storage, request.scan_plugins)) if request.paths else []
-    results: list[CheckResult] = []
+    judge, results = EngineJudge(request, storage, matrix), list[CheckResult]()
     for target in targets or [None]:
         reader = Reader(storage, matrix, request.images, target)
         readings = list(reader.read(inputs))
         if request.server_command:
             readings += _given_command(readings, reader, request.server_command)
-        results += _check(readings, request, storage, matrix, target, engines)
+        results += _check(readings, request, ServerCheck(request, judge, matrix, target, engines), bool(engines))
+    require_known(judge.runtimes, request.flags.settings)
     return [result for index, result in enumerate(results) if result not in results[max(index - 50, 0) : index]]
 
 
@@ -54,16 +56,8 @@ def _given_command(readings: Sequence[Reading], reader: Reader, command: Sequenc
     return hosts
 
 
-def _check(
-    readings: Sequence[Reading],
-    request: Request,
-    storage: Storage,
-    matrix: Matrix,
-    target: Target | None,
-    engines: Sequence[Engine],
-) -> list[CheckResult]:
+def _check(readings: Sequence[Reading], request: Request, check: ServerCheck, has_path: bool) -> list[CheckResult]:
     pins = decisive(pin for reading in readings for pin in reading.pins)
-    check = ServerCheck(request, storage, matrix, target, engines)
     results: list[CheckResult] = []
     notes: list[Skipped] = []
     uses_pins = False
@@ -91,9 +85,10 @@ def _check(
             if reading.may_be_empty and not is_incomplete:
                 notes.append(replace(note, blocking=False))
             else:
-                results.append(without_engine(reading.name, None, Location(reading.name), host.gaps or [note], request))
+                reasons = host.gaps if is_incomplete else [note, *host.gaps]
+                results.append(without_engine(reading.name, None, Location(reading.name), reasons, request))
     if pins and not uses_pins:
-        if not engines and not results:
+        if not has_path and not results:
             raise UsageError(
                 f"{where(pins[0].at)} pins a runtime, but names no engine. Give the engine's PATH as well."
             )

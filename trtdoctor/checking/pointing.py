@@ -54,6 +54,8 @@ def _reworded(finding: Finding, deployment: Deployment, lines: Lines) -> Finding
     tokenizer, advice = deployment.tokenizer, finding.remedy
     if finding.rule == "unknown-target" and lines.aim.target.runtime is None:
         advice = lines.aim.advice
+    elif finding.rule == "tensorrt-version" and finding.found and finding.found == lines.aim.usual_tensorrt:
+        advice = f"Remove this pin, or pin the package that holds TensorRT {finding.found}."
     elif finding.rule == "dangling-link" and LEAVES_THE_MOUNTS in finding.message:
         advice = "Mount the link's target at that path too, or replace the link with the file, as cp -rL does."
     elif finding.rule == "tokenizer-files" and "TensorRT-LLM folder" in finding.message:

@@ -11,9 +11,9 @@ from trtdoctor.deployment.flags import repeated_flags, with_hardware
 from trtdoctor.deployment.lookup import Lookup, look_for_tokenizer
 from trtdoctor.deployment.model import Deployment
 from trtdoctor.deployment.runtimes import Runtime, runtime_of
-from trtdoctor.deployment.scheduling import Node, nodes_for, usable_gpus
+from trtdoctor.deployment.scheduling import Node, devices_beyond, nodes_for, usable_gpus
 from trtdoctor.deployment.servers.model import Server
-from trtdoctor.deployment.settings import Setting, option_name, parse_value, require_known, settings_for
+from trtdoctor.deployment.settings import Setting, option_name, parse_value, settings_for
 from trtdoctor.deployment.sources.model import Gpus
 from trtdoctor.deployment.startup.place import Place
 from trtdoctor.deployment.startup.targets import Aim
@@ -26,7 +26,7 @@ from trtdoctor.results import CheckResult, Finding, Skipped
 from trtdoctor.rules import entrypoint
 from trtdoctor.rules.case import Case, finding
 from trtdoctor.rules.tokenizer import tokenizer_rules
-from trtdoctor.rules.triton_config import against_engine
+from trtdoctor.rules.triton_engine import against_engine
 from trtdoctor.rules.world_size import world_size
 from trtdoctor.storage.view import Storage
 
@@ -36,6 +36,7 @@ Outcome = Finding | Skipped
 class EngineJudge:
     def __init__(self, request: Request, storage: Storage, matrix: Matrix) -> None:
         self._request, self._storage, self._matrix = request, storage, matrix
+        self.runtimes: list[Runtime] = []  # those that an engine was checked on
         self._tokenizers: dict[str, Tokenizer] = {}
 
     def settings(
@@ -105,8 +106,7 @@ class EngineJudge:
         lookup: Lookup | None,
     ) -> Iterator[CheckResult]:
         flags, container = self._request.flags, place.container if place else None
-        if runtime and len(flags.targets) < 2:
-            require_known([runtime], flags.settings)
+        self.runtimes += [runtime] if runtime else []
         gpus = container.gpus if container else Gpus()
         count, count_at = usable_gpus(gpus, server.launch if server else None)
         mounts = [word for pair in (lookup.mounts if lookup else {}).items() for word in ("--mount", "=".join(pair))]
@@ -115,6 +115,7 @@ class EngineJudge:
             origin=aim.origin,
             target=aim.target,
             runtime=runtime,
+            spans_nodes=gpus.spans_pods or (server is not None and server.launch.spans_hosts),
             settings=settings | settings_for(runtime, flags.settings),
             repeated_flags=(*mounts, *given_flags) if not set(mounts) <= set(given_flags) else given_flags,
         )
@@ -136,6 +137,10 @@ class EngineJudge:
                     "Ask for it: --gpus for docker run, a device reservation in Compose, nvidia.com/gpu in Kubernetes."
                 )
                 extra.append(finding("gpu-count", "warning", container.at, message, advice))
+            if server and (devices := devices_beyond(gpus, server.launch)):
+                message = f"CUDA_VISIBLE_DEVICES is {devices.shown}, but the container gets {gpus.count} of the GPUs."
+                advice = "Count from 0, or leave it out: unless it is privileged, a container numbers its own GPUs."
+                extra.append(finding("gpu-count", "warning", devices.at, message, advice))
             if server and not aim.is_other_runtime and engine.layout == "engine":
                 extra += world_size(server, engine.config)
                 if server.model and engine.config:

@@ -11,7 +11,7 @@ from trtdoctor.deployment.lookup import Lookup, look_for_engine
 from trtdoctor.deployment.runtimes import runtime_of
 from trtdoctor.deployment.servers import others, tgi, triton, trtllm_serve
 from trtdoctor.deployment.servers.model import Server
-from trtdoctor.deployment.settings import normal_name, option_name
+from trtdoctor.deployment.settings import normal_name, settings_for
 from trtdoctor.deployment.sources.model import Pin
 from trtdoctor.deployment.startup.model import Launch
 from trtdoctor.deployment.startup.place import Place
@@ -29,7 +29,6 @@ from trtdoctor.rules.catalog import known_rules
 from trtdoctor.rules.engine_path import engine_path
 from trtdoctor.rules.judge import settle
 from trtdoctor.rules.triton_config import triton_config
-from trtdoctor.storage.view import Storage
 
 
 class PassedOver(Struct, frozen=True):
@@ -58,12 +57,12 @@ def without_engine(
 
 class ServerCheck:
     def __init__(
-        self, request: Request, storage: Storage, matrix: Matrix, target: Target | None, engines: Sequence[Engine]
+        self, request: Request, judge: EngineJudge, matrix: Matrix, target: Target | None, engines: Sequence[Engine]
     ) -> None:
         """`target` and `engines` are from the command line, and override the files."""
         self._request, self._matrix = request, matrix
         self._target, self._engines = target, engines
-        self._judge = EngineJudge(request, storage, matrix)
+        self._judge = judge
 
     def pins(self, pins: Sequence[Pin]) -> Iterator[CheckResult]:
         for pin in pins:
@@ -85,7 +84,9 @@ class ServerCheck:
         is_pin = container is not None and container.is_only_an_image
         if container:
             has_gpu = container.gpus.at is not None and container.gpus.count != 0
-            is_unrecognised = image.target is None and not image.is_other_service and (has_gpu or image.is_undecided)
+            has_model = any(word.text.partition("=")[0] == "--model-id" for word in container.command or ())
+            may_serve = has_gpu or has_model or image.is_undecided
+            is_unrecognised = image.target is None and not image.is_other_service and may_serve
             takes_engines = image.target is not None and not image.target.no_engines
             is_asked = is_pin and bool(self._engines) and (image.target or self._target) is not None
             if not (takes_engines or is_unrecognised or place.pins or is_asked):
@@ -125,7 +126,7 @@ class ServerCheck:
     def _launch(self, place: Place, launch: Launch, notes: list[Outcome]) -> Iterator[CheckResult | PassedOver]:
         aim = aim_of(place, launch, self._target, self._matrix)
         own, line = place.image.target, minor(aim.target.trtllm)
-        notes = list(notes)
+        notes = [*notes, *(() if aim.is_other_runtime else entrypoint.malformed_flags(launch))]
         if own and launch.files.stock and not place.pins and not aim.is_other_runtime:
             notes += entrypoint.program_in_image(launch, aim.target if aim.target.runtime == own.runtime else own)
         has_engine_flag = any(word.text.partition("=")[0] in APP_ENGINE_FLAGS for word in launch.arguments)
@@ -165,7 +166,8 @@ class ServerCheck:
         """--set, under each setting's name and under those of its placeholders."""
         runtime, values = runtime_of(replace(target, runtime="triton")), dict[str, str]()
         for typed, text in self._request.flags.settings.items():
-            if runtime and (name := option_name(runtime, typed)):
+            for name in settings_for(runtime, {typed: text}):
+                assert runtime is not None
                 values |= dict.fromkeys((name, *runtime.options[name].aliases), text)
         return values
 
@@ -193,8 +195,9 @@ class ServerCheck:
                     *["tokenizer_name"] * bool(self._request.flags.tokenizer),
                 ]
                 outcomes += entrypoint.tgi_command(server, aim.target, runtime, named, is_open)
+                outcomes += entrypoint.tgi_working_folder(server.launch, container, runtime) if container else ()
             elif server.launch.kind == "trtllm-serve":
-                outcomes += entrypoint.trtllm_serve_command(server, aim.target)
+                outcomes += entrypoint.trtllm_serve_command(server, aim.target, runtime)
             elif server.launch.kind == "nim" and lookup and lookup.engine:
                 outcomes += entrypoint.nim_environment(server, aim.target)
         # PATH stands for an engine that is not there yet, but a path that is plainly wrong still stops the server.

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from trtdoctor.deployment.words import UNRESOLVED, Word
 
+# A flag and its value in one word, as a list in YAML invites. It is read as it was meant, and reported.
+JOINED_FLAG = re.compile(r"(--[\w-]+) +")
+
 
 class Flag(Struct, frozen=True):
     name: str  # as typed, with its dashes
@@ -45,6 +48,8 @@ def split_arguments(words: Sequence[Word], switches: Collection[str] = (), opera
         if not is_flag(word):
             is_extra = UNRESOLVED.fullmatch(word.text) and len(rest) >= operands
             (unresolved if is_extra else rest).append(word)
+        elif joined := JOINED_FLAG.match(word.text):
+            flags.append(Flag(joined[1], word, word.but(word.text[joined.end() :])))
         elif "\0" in name:
             unresolved.append(word)
         elif equals:

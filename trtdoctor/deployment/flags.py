@@ -36,9 +36,7 @@ def from_flags(flags: Flags, storage: Storage, matrix: Matrix) -> list[Deploymen
     targets = list(dict.fromkeys(target_named(text, matrix) for text in flags.targets))
     if flags.settings and not targets:
         raise UsageError("--set needs a --target: each runtime has its own settings.")
-    runtimes = [runtime for target in targets if (runtime := runtime_of(target))]
-    if len(runtimes) == len(targets):
-        require_known(runtimes, flags.settings)
+    require_known([runtime for target in targets if (runtime := runtime_of(target))], flags.settings)
     base = with_hardware(Deployment(repeated_flags=repeated_flags(storage, matrix)), flags, matrix)
     deployments = [_for_target(base, target, flags) for target in targets] or [base]
     tokenizers: dict[tuple[str, str | None], Tokenizer] = {}

@@ -11,14 +11,7 @@ from trtdoctor.errors import TrtdoctorError
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.matrix.gpus import Gpu, find_gpu
 from trtdoctor.matrix.targets import resolve_release
-
-# The package that holds the library comes before the ones that only depend on it.
-_TENSORRT_PACKAGES = tuple(
-    f"{base}{cuda}{part}"
-    for base in ("tensorrt", "tensorrt_lean")
-    for part in ("_libs", "")
-    for cuda in ("_cu13", "_cu12", "_cu11", "")
-)
+from trtdoctor.wording import listing
 
 
 class NoGpu(TrtdoctorError):
@@ -30,19 +23,36 @@ class LocalGpus(Struct, frozen=True):
     driver: str
 
 
-def _installed(*packages: str) -> str | None:
+def _installed(package: str) -> str | None:
     from importlib.metadata import PackageNotFoundError, version
 
-    for package in packages:
-        try:
-            return version(package)
-        except PackageNotFoundError:
-            continue
-    return None
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def _tensorrt_packages() -> dict[str, str]:
+    """The version for each CUDA that one is installed for. The package that holds the library has the say."""
+    for base in ("tensorrt", "tensorrt_lean"):
+        found: dict[str, str] = {}
+        for name in (f"{base}{cuda}" for cuda in ("_cu13", "_cu12", "_cu11", "")):
+            if version := _installed(f"{name}_libs"):
+                found[f"{name}_libs"] = version
+            elif (version := _installed(name)) and not (name == base and any("_libs" in one for one in found)):
+                found[name] = version
+        if found:
+            return found
+    return {}
 
 
 def local_target(matrix: Matrix) -> Target:
-    trtllm, package = _installed("tensorrt_llm"), _installed(*_TENSORRT_PACKAGES)
+    trtllm, packages = _installed("tensorrt_llm"), _tensorrt_packages()
+    if len({matrix.tensorrt_library(version) for version in packages.values()}) > 1:
+        names = listing([f"{name} {version}" for name, version in packages.items()])
+        reason = f"{names} are installed, and which TensorRT loads is not known. Uninstall the one that is left over."
+        return Target(name="local", runtime=None, unlisted=reason)
+    package = next(iter(packages.values()), None)
     tensorrt = matrix.tensorrt_library(package) if package else None
     if trtllm is None and tensorrt is None:
         reason = "Neither tensorrt_llm nor tensorrt is installed in the Python environment that runs trtdoctor."

@@ -21,6 +21,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     gpu: Gpu | None = None
     gpu_problem: str | None = None  # why a GPU that was asked for is not known
     gpu_count: int | None = None
+    spans_nodes: bool = False  # a deployment file spreads the ranks over several
     driver: str | None = None
     platform: str | None = None  # known only for this machine
     tokenizer: Tokenizer | None = None

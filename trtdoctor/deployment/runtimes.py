@@ -20,13 +20,17 @@ Purpose = Literal[
     "beam_width",
     "block_reuse",
     "chunked_context",
+    "cp",
+    "cross_fraction",
     "host_code",
     "input_tokens",
     "memory_fraction",
+    "pp",
     "python_session",
     "revision",
     "tokenizer",
     "total_tokens",
+    "tp",
 ]
 Platforms = frozenset[str]
 
@@ -118,9 +122,10 @@ def _triton(target: Target, line: tuple[int, int]) -> Runtime:
             "enable_kv_cache_reuse": Option(bool, "block_reuse", line >= (0, 19)),
             "enable_chunked_context": Option(bool, "chunked_context", False),
             "kv_cache_free_gpu_mem_fraction": Option(float, "memory_fraction"),
+            "cross_kv_cache_fraction": Option(str, "cross_fraction"),
             "tokenizer_dir": Option(str, "tokenizer"),
             **_unchecked(
-                "batch_scheduler_policy cancellation_check_period_ms cross_kv_cache_fraction cuda_graph_cache_size "
+                "batch_scheduler_policy cancellation_check_period_ms cuda_graph_cache_size "
                 "cuda_graph_mode decoding_mode eagle_choices enable_trt_overlap encoder_input_features_data_type "
                 "exclude_input_in_output executor_worker_path gpu_device_ids gpu_weights_percent "
                 "guided_decoding_backend iter_stats_max_iterations kv_cache_host_memory_bytes kv_cache_onboard_blocks "
@@ -153,13 +158,16 @@ def _trtllm(target: Target, line: tuple[int, int]) -> Runtime:
             "enable_chunked_prefill": Option(bool, "chunked_context", aliases=("enable_chunked_context",)),
             "kv_cache_free_gpu_memory_fraction": Option(float, "memory_fraction", aliases=fraction_names),
             "tokenizer": Option(str, "tokenizer"),
+            "tp_size": Option(int, "tp", aliases=("tensor_parallel_size",)),
+            "pp_size": Option(int, "pp", aliases=("pipeline_parallel_size",)),
+            "cp_size": Option(int, "cp", aliases=("context_parallel_size",)),
             "use_py_session": Option(bool, "python_session", False),
             **_unchecked(
                 "cluster_size cross_kv_cache_fraction cuda_graph_mode disagg_cluster_uri ep_size "
                 "extra_llm_api_options fail_fast_on_attention_window_too_large gpu_weights_percent gpus_per_node host "
                 "log_level lora_dir max_attention_window_size max_output_len max_tokens_in_paged_kv_cache "
-                "media_io_kwargs metadata_server_config_file multi_block_mode num_postprocess_workers port pp_size "
-                "reasoning_parser server_role sink_token_length tp_size trust_remote_code"
+                "media_io_kwargs metadata_server_config_file multi_block_mode num_postprocess_workers port "
+                "reasoning_parser server_role sink_token_length trust_remote_code"
             ),
         },
     )
@@ -172,7 +180,11 @@ def _optimum_nvidia(target: Target, line: tuple[int, int]) -> Runtime:
 
 
 def _nim(target: Target, line: tuple[int, int]) -> Runtime:
-    options = {"nim_max_model_len": Option(int, "total_tokens")}
+    options = {
+        "nim_max_model_len": Option(int, "total_tokens"),
+        "nim_tensor_parallel_size": Option(int, "tp"),
+        "nim_pipeline_parallel_size": Option(int, "pp"),
+    }
     return Runtime(title="NIM", platforms=_LINUX_SERVERS, options=options)
 
 

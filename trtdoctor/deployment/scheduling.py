@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from trtdoctor.deployment.sources.model import GpuChoice, Gpus
 from trtdoctor.deployment.startup.model import Launch
-from trtdoctor.deployment.words import where
+from trtdoctor.deployment.words import Word, where
 from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.matrix.gpus import Gpu, find_gpu, resolve_gpu
@@ -56,6 +56,13 @@ def nodes_for(gpus: Gpus, matrix: Matrix) -> list[Node]:
     if is_impossible:
         return [Node(problem=f"{where(gpus.choices[0][0].label.at)}: the node labels name different GPUs")]
     return list(nodes.values())
+
+
+def devices_beyond(gpus: Gpus, launch: Launch) -> Word | None:
+    """CUDA_VISIBLE_DEVICES, if it names a GPU by a number that the container does not have."""
+    visible = launch.environment.get("CUDA_VISIBLE_DEVICES")
+    numbers = [Word(part).number or 0 for part in visible.text.split(",")] if visible else []
+    return visible if gpus.count and max(numbers, default=0) >= gpus.count else None
 
 
 def usable_gpus(gpus: Gpus, launch: Launch | None) -> tuple[int | None, Location | None]:

@@ -57,19 +57,28 @@ def parse_value(name: str, option: Option, text: str) -> Value:
     return number
 
 
+def _is_for(option: Option, text: str) -> bool:
+    """Two runtimes may give one name to different things, as Triton and TensorRT-LLM do with `backend`."""
+    return not option.choices or text in option.choices
+
+
 def settings_for(runtime: Runtime | None, assignments: Mapping[str, str]) -> dict[str, Setting]:
-    """The assignments that this runtime knows."""
+    """The assignments that are meant for this runtime."""
     settings = {}
     for typed, text in assignments.items():
-        if runtime and (name := option_name(runtime, typed)):
+        if runtime and (name := option_name(runtime, typed)) and _is_for(runtime.options[name], text):
             settings[name] = Setting(name, parse_value(name, runtime.options[name], text))
     return settings
 
 
 def require_known(runtimes: Sequence[Runtime], assignments: Mapping[str, str]) -> None:
-    """With several targets, a setting needs to be known to only one."""
-    for typed in assignments:
-        if not any(option_name(runtime, typed) for runtime in runtimes):
+    """Of several runtimes, only one needs to take each assignment."""
+    for typed, text in assignments.items() if runtimes else ():
+        options = [runtime.options[name] for runtime in runtimes if (name := option_name(runtime, typed))]
+        if not options:
             titles = listing(sorted({runtime.title for runtime in runtimes}), "or")
             names = [name for runtime in runtimes for name in runtime.options]
             raise UsageError(f"{titles} has no setting {typed!r}.{did_you_mean(normal_name(typed), names)}")
+        if not any(_is_for(option, text) for option in options):
+            choices = tuple(dict.fromkeys(choice for option in options for choice in option.choices))
+            parse_value(normal_name(typed), Option(choices=choices), text)

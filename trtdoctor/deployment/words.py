@@ -14,6 +14,8 @@ from trtdoctor.wording import listing, shorten
 
 MAX_WORD_LENGTH = 1 << 20
 UNRESOLVED = re.compile("\0([?!])([^\0]*)\0")
+# A stray space turns a token of the Hub's or NGC's into an image or a path.
+_TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|nvapi-[\w-]{30,})")
 
 
 def _marked(kind: str, name: str) -> str:
@@ -42,6 +44,7 @@ def without_unset(text: str) -> str:
 def shown(text: str) -> str:
     """For reports. A URL loses its credentials and its query."""
     text = UNRESOLVED.sub(r"\2", text).replace("\0", "")
+    text = _TOKEN.sub("<token>", text)
     if "://" in text:
         text = re.sub(r"://[^/]*@", "://", text).partition("?")[0]
     return shorten(text, 300)

@@ -1,13 +1,18 @@
 """entrypoint: whether the container's command starts the server at all."""
 
 import posixpath
+import re
 from collections.abc import Collection, Sequence
 
+from trtdoctor.deployment.arguments import JOINED_FLAG
 from trtdoctor.deployment.runtimes import Runtime
 from trtdoctor.deployment.servers import tgi
 from trtdoctor.deployment.servers.model import Server
 from trtdoctor.deployment.servers.others import NIM_ENGINE_SWITCHES
+from trtdoctor.deployment.servers.triton import Triton
 from trtdoctor.deployment.servers.trtllm_serve import ENGINE_BACKENDS
+from trtdoctor.deployment.settings import normal_name, option_name
+from trtdoctor.deployment.sources.model import Container
 from trtdoctor.deployment.startup import programs
 from trtdoctor.deployment.startup.containers import TGI_FOLDER, TGI_LAUNCHER, TGI_WORKER
 from trtdoctor.deployment.startup.model import Fault, Launch
@@ -16,12 +21,14 @@ from trtdoctor.matrix.catalog import Target
 from trtdoctor.matrix.versions import minor, parse
 from trtdoctor.results import Finding, Severity
 from trtdoctor.rules.case import Outcomes, finding
+from trtdoctor.storage.mounts import below
 from trtdoctor.wording import did_you_mean, listing, remedy
 
 _SET_ENTRYPOINT = "(docker run --entrypoint, `entrypoint:` in Compose, `command:` in Kubernetes)"
 # The runtimes whose own images hold each program.
 _HOMES = {"tgi": ("tgi",), "triton": ("triton", "tensorrt"), "trtllm-serve": ("trtllm", "triton", "optimum-nvidia")}
 _LAST_NIM_WITHOUT_SWITCHES = (1, 10)
+_MISSPELT = {"--world-size": "--world_size", **dict.fromkeys(("--model-repo", "--model-repository"), "--model_repo")}
 
 
 def _finding(word: Word, message: str, advice: str, severity: Severity = "error") -> Finding:
@@ -51,6 +58,9 @@ def start_faults(faults: Sequence[Fault], image: Target | None) -> Outcomes:
         elif fault.kind == "broken-line":
             message = "A space follows the backslash, so the command ends on this line, before the image is named."
             yield _finding(word, message, "Remove everything after the backslash.")
+        elif fault.kind == "one-word":
+            message = f"{word.shown} and its arguments are one word, which is taken for a program's name."
+            yield _finding(word, message, "Make each argument a word of its own, or put sh -c in front.")
         elif fault.kind == "moved-workdir":
             message = f"The image's entrypoint is ./text-generation-launcher, which {word.shown} does not hold."
             yield _finding(word, message, f"Leave the working folder as it is, or make {TGI_LAUNCHER} the entrypoint.")
@@ -61,6 +71,26 @@ def start_faults(faults: Sequence[Fault], image: Target | None) -> Outcomes:
             message = f"fill_template.py stops and fills nothing: {fault.detail}."
             advice = "Give NAME:VALUE pairs, separated by commas, whose names occur in the template."
             yield finding("triton-config", "error", word.at, message, advice)
+
+
+def malformed_flags(launch: Launch) -> Outcomes:
+    script = launch.files.document(launch.program.text) if launch.kind == "triton-script" else None
+    for word in launch.arguments if launch.kind not in ("app", "nim", "vllm") else ():
+        name = word.text.partition("=")[0]
+        if joined := JOINED_FLAG.match(word.text):
+            message = f"{joined[1]} and its value are one word, which the server takes for an unknown flag."
+            yield _finding(word, message, f"Write {joined[1]}=VALUE, or make the value a word of its own.")
+        elif launch.kind == "triton-script" and name in _MISSPELT and not (script and name in script.text):
+            yield _finding(word, f"launch_triton_server.py has no {name}.", f"Write {_MISSPELT[name]}.")
+
+
+def tgi_working_folder(launch: Launch, container: Container, runtime: Runtime) -> Outcomes:
+    out = launch.files.absolute("out")
+    tops = [volume.inside for volume in container.volumes]
+    is_on_volume = any(not top.known or below(out or "", top.text.rstrip("/")) is not None for top in tops)
+    if container.read_only and out and runtime.tokenizer == "fast" and not is_on_volume:
+        message = f"TGI saves the tokenizer to {out} as it starts, but the container's own files are read-only."
+        yield finding("entrypoint", "warning", container.read_only, message, f"Mount a writable volume at {out}.")
 
 
 def program_in_image(launch: Launch, image: Target) -> Outcomes:
@@ -104,14 +134,12 @@ def tgi_command(server: Server, target: Target, runtime: Runtime, given: Collect
     yield from _required(
         server, [name for name in tgi.REQUIRED if name not in given and tgi.flag_of(name) not in seen], is_open
     )
-    worker, workers = server.settings.get("executor_worker"), server.settings.get("validation_workers")
+    worker = server.settings.get("executor_worker")
     if worker and worker.known and launch.files.stock and "executor_worker" not in given:
         path = posixpath.normpath(launch.files.absolute(worker.text) or TGI_WORKER)
         if path != TGI_WORKER and not server.has_worker:
             message = f"--executor-worker is {worker.shown}, which the container does not have."
             yield _finding(worker, message, f"Give {TGI_WORKER}.")
-    if workers and workers.number == 0 and "validation_workers" not in given:
-        yield _finding(workers, "The launcher does not start with no validation workers.", "Give 1 or more.")
 
 
 def _has_flag(name: str, target: Target) -> bool:
@@ -146,16 +174,40 @@ def refused_value(word: Word, reason: str) -> Finding:
     return _finding(word, f"The server refuses its command line: {reason}", "Correct the value.")
 
 
-def trtllm_serve_command(server: Server, target: Target) -> Outcomes:
+def trtllm_serve_command(server: Server, target: Target, runtime: Runtime) -> Outcomes:
     backend, line = server.arguments.value("--backend"), minor(target.trtllm)
     if server.engine is None and server.arguments.flags:
         # A switch that is not known here may have taken the model for its value.
         yield gap("engine-path", server.launch.program.at, "no model was found among the arguments; give it first")
     elif server.engine is None and not server.arguments.unresolved:
         yield _finding(server.launch.program, "trtllm-serve is given no model.", "Give it the engine's folder.")
+    for flag in server.arguments.flags:
+        if "-" in flag.name[2:] and option_name(runtime, flag.name):
+            # The releases from 1.0 on go on adding other spellings.
+            severity: Severity = "error" if line and line < (1, 0) else "warning"
+            message = f"trtllm-serve spells its options with underscores, and knows no {flag.name}."
+            yield _finding(flag.word, message, f"Write --{normal_name(flag.name)}.", severity)
+    if file := server.absent_file:
+        message = f"The options file {file.shown} does not exist in the container."
+        yield _finding(file, message, "Mount the file, or correct its path.")
     if backend and backend.text in ENGINE_BACKENDS and line and line < (1, 0):
         message = f"Engines are the default in TensorRT-LLM {target.trtllm}; --backend {backend.text} came with 1.0."
         yield _finding(backend, message, "Leave --backend out.", "error" if line <= (0, 15) else "warning")
+
+
+def triton_command(triton: Triton) -> Outcomes:
+    arguments = triton.arguments
+    for flag in arguments.flags:
+        typed = flag.word.but(re.split("[= ]", flag.word.text)[0]).shown
+        if "_" in typed:
+            advice = f"Write {flag.name}." if flag.name != typed else "Write it with dashes, or remove it."
+            yield _finding(flag.word, f"tritonserver has no {typed}, and refuses to start.", advice)
+    names, mode = arguments.values("--load-model"), arguments.value("--model-control-mode")
+    if names and not arguments.unresolved and (mode is None or mode.text.lower() in ("none", "poll")):
+        message = "Triton refuses --load-model unless models are loaded explicitly."
+        yield _finding(names[0], message, "Add --model-control-mode=explicit.")
+    elif "*" in (texts := {word.text for word in names}) and len(texts) > 1:
+        yield _finding(names[0], "Triton refuses --load-model=* beside another --load-model.", "Give only one of them.")
 
 
 def nim_environment(server: Server, target: Target) -> Outcomes:

@@ -161,7 +161,12 @@ def _quantization(case: Case, gpu: Gpu) -> Outcomes:
 
 
 def gpu_count(case: Case) -> Outcomes:
-    count, ranks = case.deployment.gpu_count, case.engine.world_size
+    gpu, count, ranks = case.deployment.gpu, case.deployment.gpu_count, case.engine.world_size
+    if gpu and gpu.count and count and count > gpu.count and not case.deployment.spans_nodes:
+        machine = "this machine" if gpu.given == "local" else gpu.given
+        message = f"--gpu-count is {count}, but {machine} has {counted(gpu.count, 'GPU')}. That takes several nodes."
+        advice = "Name a machine with that many GPUs, unless the server does span several nodes."
+        yield finding("gpu-count", "warning", Location(), message, advice, count, gpu.count)
     if count is None:
         if ranks != 1:
             yield from not_asked("no --gpu-count was given", "gpu-count")
@@ -169,10 +174,11 @@ def gpu_count(case: Case) -> Outcomes:
         yield from undecided("the number of ranks could not be read", "gpu-count")
     elif count < ranks:
         message = f"The engine has {counted(ranks, 'rank')} and needs a GPU for each, but gets {counted(count, 'GPU')}."
-        smaller = max(size for size in range(1, ranks) if ranks % size == 0 and size <= max(count, 1))
-        settings = [f"tp_size={smaller}", *(["pp_size=1"] if case.engine.config and case.engine.config.pp != 1 else [])]
         advice = f"Give the server {counted(ranks, 'GPU')}."
         if count:
+            smaller = max(size for size in range(1, count + 1) if ranks % size == 0)
+            config = case.engine.config
+            settings = [f"tp_size={smaller}", *(["pp_size=1"] if config and config.pp != 1 else [])]
             advice = remedies.either(advice, remedies.rebuild(case, "Rebuild it for fewer, if it fits", *settings))
         yield finding("gpu-count", "error", case.in_config("world_size"), message, advice, count, ranks)
 

@@ -1,11 +1,14 @@
 """The server's settings against what the engine was built for."""
 
+import re
+
 from trtdoctor.deployment.runtimes import Purpose, Runtime
 from trtdoctor.deployment.settings import Setting
 from trtdoctor.engine.config import EngineConfig
 from trtdoctor.results import Location, Severity
 from trtdoctor.rules import remedies
 from trtdoctor.rules.case import Case, Outcomes, finding, has_error, not_asked, undecided
+from trtdoctor.rules.versions import why_no_engines
 from trtdoctor.wording import listing
 
 SERVING_RULES = ("inflight-batching", "paged-context", "beam-width", "batch-size", "sequence-length")
@@ -16,6 +19,10 @@ def serving(case: Case) -> Outcomes:
     server, config, target = case.server, case.engine.config, case.deployment.target
     if case.engine.layout == "plan" or (target and (target.no_engines or target.runtime == "tensorrt")):
         return
+    yield from _validation_workers(case)
+    if config and not why_no_engines(case):
+        yield from _parallel_sizes(case, config)
+        yield from _cross_fraction(case, config)
     if target is None:
         yield from not_asked("no --target was given", "generation-config", "eos-token", *SERVING_RULES)
     elif server is None:
@@ -30,6 +37,43 @@ def serving(case: Case) -> Outcomes:
         yield from _limits(case, server, config)
         yield from _limits_among_themselves(case)
         yield from _input_plus_output(case, config)
+
+
+def _validation_workers(case: Case) -> Outcomes:
+    workers = case.deployment.named("validation_workers")
+    if workers and workers.value == 0:
+        message = "The launcher does not start with no validation workers."
+        yield finding("entrypoint", "error", workers.location, message, f"Set {workers.name} to 1 or more.", 0)
+
+
+def _parallel_sizes(case: Case, config: EngineConfig) -> Outcomes:
+    """The LLM API takes the engine's own sizes, and refuses any other but 1. How NIM treats them is not public."""
+    is_nim = case.deployment.target is not None and case.deployment.target.runtime == "nim"
+    sizes: dict[Purpose, int | None] = {"tp": config.tp, "pp": config.pp, "cp": config.cp}
+    for kind, built in sizes.items():
+        given = case.deployment.setting(kind)
+        if given is None or given.value == built or (given.value == 1 and not is_nim):
+            continue
+        if built is None:
+            yield from undecided(f"config.json gives no size to hold {given.name} against", "world-size")
+            continue
+        message = f"The server is given a {kind.upper()} size of {given.value}, but the engine was built for {built}."
+        where = given.location if given.location.file else case.in_config(f"{kind}_size")
+        severity: Severity = "warning" if is_nim else "error"
+        yield finding("world-size", severity, where, message, f"Set {given.name} to {built}.", given.value, built)
+
+
+def is_fraction(text: str) -> bool:
+    """Triton's backend takes what does not start with a number for unset."""
+    return re.match(r"\s*\.?\d", text) is not None
+
+
+def _cross_fraction(case: Case, config: EngineConfig) -> Outcomes:
+    fraction = case.deployment.setting("cross_fraction")
+    is_decoder_only = config.role == "llm" and "mllama" not in (config.architecture or "").lower()
+    if fraction and is_fraction(str(fraction.value)) and is_decoder_only and (case.line or (0, 0)) >= (0, 14):
+        message = f"{fraction.name} is set, which the executor refuses for a decoder-only model."
+        yield finding("triton-config", "error", fraction.location, message, "Leave it empty.", fraction.value)
 
 
 def _inflight_batching(case: Case, server: Runtime, config: EngineConfig) -> Outcomes:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from trtdoctor.deployment.servers.triton import Repository, Triton
 from trtdoctor.deployment.triton.pbtxt import Message, Scalar
 from trtdoctor.deployment.triton.repository import CONFIG, Model, is_unfilled
-from trtdoctor.deployment.words import Word, gap, unresolved
-from trtdoctor.engine.config import EngineConfig
+from trtdoctor.deployment.words import gap, unresolved
 from trtdoctor.engine.summary import unavailable
 from trtdoctor.results import Finding, Location, Severity
 from trtdoctor.rules.access import dangling
 from trtdoctor.rules.case import Outcomes, finding
 from trtdoctor.rules.engine_path import may_be_written, out_of_sight
+from trtdoctor.rules.entrypoint import triton_command
 from trtdoctor.wording import command, did_you_mean, listing, remedy
 
 RULE = "triton-config"
@@ -32,7 +32,7 @@ _USUAL_VALUES = {
 }
 
 
-def _finding(at: Location, message: str, advice: str, severity: Severity = "error") -> Finding:
+def config_finding(at: Location, message: str, advice: str, severity: Severity = "error") -> Finding:
     return finding(RULE, severity, at, message, remedy(advice))
 
 
@@ -45,13 +45,21 @@ def triton_config(triton: Triton, line: Line) -> Outcomes:
     elif not triton.repositories and not triton.arguments.unresolved:
         advice = "Add --model-repository."
         yield finding("entrypoint", "error", launch.program.at, "Triton is given no model repository.", advice)
+    if launch.kind == "triton":
+        yield from triton_command(triton)
     for repository in triton.repositories:
         yield from _repository(repository, triton)
+        if repository.dot_folders and triton.loads_all and triton.exits_on_error:
+            names = listing(repository.dot_folders)
+            message = f"The repository holds {names}. Triton 2.51 takes such a folder for a model, and does not start."
+            yield config_finding(
+                repository.given.at, message, "Keep it out of the repository that is served.", "warning"
+            )
     if all(repository.models and not repository.hidden for repository in triton.repositories) and not launch.writer:
         for word in (*triton.requested, *(step for model in triton.loaded for step in model.steps)):
             if word.known and word.text not in triton.names:
                 message = f"The repository has no model {word.shown}.{did_you_mean(word.text, triton.names)}"
-                yield _finding(word.at, message, "Add the model, or correct the name.")
+                yield config_finding(word.at, message, "Add the model, or correct the name.")
     unseen = [model.name for model in triton.loaded if model.backend == "python" and _lacks_code(model, triton)]
     if unseen:
         yield gap(RULE, launch.program.at, f"the model.py of {listing(unseen)} cannot be seen", blocking=False)
@@ -80,7 +88,7 @@ def _repository(repository: Repository, triton: Triton) -> Outcomes:
         else:
             advice = "Mount the folder that holds one folder for each model, and give its path inside the container."
             advice = f"Give the server {listing(repository.meant, 'or')}." if repository.meant else advice
-            yield _finding(given.at, f"The model repository {given.shown} {problem}.", advice)
+            yield config_finding(given.at, f"The model repository {given.shown} {problem}.", advice)
 
 
 def _lacks_code(model: Model, triton: Triton) -> bool:
@@ -106,13 +114,14 @@ def _model(model: Model, triton: Triton, line: Line) -> Outcomes:
         )
     elif model.file.kind != "file":
         # Triton can work the configuration out for some backends, from what a version folder holds.
-        if model.versions == () and not launch.writer:
+        if model.versions == () and not launch.writer and (triton.loads_all or triton.requested):
             message = f"Triton takes every folder for a model, and {model.name} has neither {CONFIG} nor a version."
-            yield _finding(model.at, message, "Move the folder out of the repository.")
+            severity: Severity = "error" if triton.exits_on_error else "warning"
+            yield config_finding(model.at, message, "Move the folder out of the repository.", severity)
     elif model.faults:
         for fault in model.faults[:5]:
             at = model.word(Scalar("bare", "", fault.line)).at
-            yield _finding(
+            yield config_finding(
                 at,
                 f"Triton cannot parse the {CONFIG} of {model.name}: {fault.reason.rstrip('.?')}.",
                 "Correct that line.",
@@ -166,20 +175,21 @@ def _layout(model: Model, triton: Triton) -> Outcomes:
     name, launch = model.field("name"), triton.launch
     if name and name.text and name.known and not is_unfilled(name) and name.text != model.name:
         message = f"The model is named {name.shown}, but its folder {model.name}. Triton needs the two to agree."
-        yield _finding(name.at, message, f'Set name to "{model.name}", or rename the folder.')
+        yield config_finding(name.at, message, f'Set name to "{model.name}", or rename the folder.')
     if model.versions == ():
-        what = f"{model.name} has no version folder"
+        what = f"{model.name} has no version folder{' that its version_policy names' * bool(model.chosen_versions)}"
+        folder = f"{model.name}/{next(iter(model.chosen_versions), 1)}"
         if launch.writer:
             yield may_be_written(RULE, model.at, what, launch.writer)
         else:
             message = f"{what}, which Triton needs even if it is empty. Git keeps no empty folder."
-            yield _finding(model.at, message, f"Add the folder {model.name}/1, with a file such as .gitkeep in it.")
+            yield config_finding(model.at, message, f"Add the folder {folder}, with a file such as .gitkeep in it.")
     elif model.backend == "python" and model.code and not _lacks_code(model, triton):
         if model.code.kind == "dangling":
             yield dangling([model.code])
         elif model.code.kind == "missing":
             message = f"{model.name} is a Python model, but {model.code.path} does not exist."
-            yield _finding(model.at, message, "Copy it from the templates of this Triton release.")
+            yield config_finding(model.at, message, "Copy it from the templates of this Triton release.")
 
 
 def _batch_sizes(model: Model, triton: Triton) -> Outcomes:
@@ -191,27 +201,27 @@ def _batch_sizes(model: Model, triton: Triton) -> Outcomes:
     for word in map(model.word, model.config.scalars("dynamic_batching", "preferred_batch_size")):
         if limit and (word.number or 0) > limit:
             message = f"preferred_batch_size is {word.text} in {model.name}, above its max_batch_size of {limit}."
-            yield _finding(word.at, message, f"Lower it to {limit} or less.")
+            yield config_finding(word.at, message, f"Lower it to {limit} or less.")
     steps = {step.text for step in model.steps}
     smaller = [one for one in triton.loaded if one.name in steps and 0 < (limit_of(one) or 0) < (limit or 0)]
     if smaller and (size := model.field("max_batch_size")):
         names = listing([f"{one.name} ({limit_of(one)})" for one in smaller])
         message = f"The ensemble {model.name} takes batches of {limit}, more than its steps {names} do."
-        yield _finding(size.at, message, "Give every model of the ensemble the same max_batch_size.")
+        yield config_finding(size.at, message, "Give every model of the ensemble the same max_batch_size.")
 
 
 def _python(model: Model, triton: Triton, line: Line) -> Outcomes:
     called, tokenizer = model.parameters.get("tensorrt_llm_model_name"), model.parameters.get("tokenizer_dir")
     if model.is_processing and tokenizer and not tokenizer.text:
-        yield _finding(
+        yield config_finding(
             tokenizer.at, f"tokenizer_dir is empty in {model.name}.", "Give the tokenizer's folder or Hub name."
         )
     if called and is_unfilled(called) and line and (0, 9) <= line <= (0, 12) and not triton.launch.editor:
         message = f"tensorrt_llm_model_name is not filled in {model.name}. On this release its requests then fail."
-        yield _finding(called.at, message, "Set it to the engine's model, usually tensorrt_llm.", "warning")
+        yield config_finding(called.at, message, "Set it to the engine's model, usually tensorrt_llm.", "warning")
     elif called and model.given("tensorrt_llm_model_name") and called.known and called.text not in triton.names:
         message = f"{model.name} sends its requests to {called.shown}, which the repository does not have."
-        yield _finding(called.at, message, "Set tensorrt_llm_model_name to the engine's model.", "warning")
+        yield config_finding(called.at, message, "Set tensorrt_llm_model_name to the engine's model.", "warning")
 
 
 def _executor(model: Model, triton: Triton, line: Line) -> Outcomes:
@@ -223,14 +233,14 @@ def _executor(model: Model, triton: Triton, line: Line) -> Outcomes:
         yield unresolved(RULE, backend, "the backend")
     elif not is_unfilled(backend) and model.backend not in ("tensorrtllm", "python"):
         message = f"The backend of {model.name} is {backend.shown if backend else 'not set'}, which loads no engine."
-        yield _finding(backend.at if backend else model.at, message, 'Set backend to "tensorrtllm".')
+        yield config_finding(backend.at if backend else model.at, message, 'Set backend to "tensorrtllm".')
     batching = model.parameters.get("gpt_model_type")
     if not is_unfilled(batching) and (batching is None or batching.known):
         text = batching.text if batching else ""
         if (is_cpp and text not in _BATCHING) or (text and text.lower() not in _BATCHING):
             value = batching.shown if batching and text else "not set"
             message = f"gpt_model_type is {value} in {model.name}, which the backend refuses."
-            yield _finding(batching.at if batching else model.at, message, "Set it to inflight_fused_batching.")
+            yield config_finding(batching.at if batching else model.at, message, "Set it to inflight_fused_batching.")
     path = model.parameters.get("gpt_model_path")
     if not (path and path.text) and not model.given("encoder_model_path"):
         message = f"{model.name} has no gpt_model_path, so the backend has no engine to load."
@@ -238,12 +248,12 @@ def _executor(model: Model, triton: Triton, line: Line) -> Outcomes:
     decoupled = model.field("model_transaction_policy", "decoupled")
     if decoupled is None or decoupled.text in ("false", "False", "f", "0"):
         message = f"{model.name} is not decoupled, so requests that stream, or that hold a batch above 1, will fail."
-        yield _finding(
+        yield config_finding(
             decoupled.at if decoupled else model.at, message, "Set decoupled to true if you send such.", "info"
         )
     if not triton.spawns and not model.given("participant_ids"):
         message = f"In orchestrator mode without spawning, {model.name} needs participant_ids."
-        yield _finding(model.at, message, "List the MPI ranks that serve this model, as in 1,2.")
+        yield config_finding(model.at, message, "List the MPI ranks that serve this model, as in 1,2.")
     if is_cpp and line and line >= (0, 19):
         yield from _since_0_19(model)
 
@@ -254,66 +264,9 @@ def _since_0_19(model: Model) -> Outcomes:
             f"{model.name} has no {listing(absent)}. From TensorRT-LLM 0.19 the backend's source reads "
             f"{'these keys' if absent[1:] else 'this key'} without a default, so the load is expected to fail."
         )
-        yield _finding(model.at, message, "Add each as a parameter with an empty string_value.", "warning")
+        yield config_finding(model.at, message, "Add each as a parameter with an empty string_value.", "warning")
     mode = model.given("decoding_mode")
     unset = [key for key in _LOOKAHEAD_KEYS if not (word := model.given(key)) or (word.known and word.number is None)]
     if mode and mode.text == "lookahead" and unset:
         message = f"decoding_mode is lookahead, which needs {listing(unset)}."
-        yield _finding(mode.at, message, "Set each to the value that the engine was built for.")
-
-
-def against_engine(model: Model, key: str, config: EngineConfig, gpu_count: int | None, line: Line) -> Outcomes:
-    """The parameters that must fit the engine at `key`, or the GPUs."""
-    fraction, encoder, path = map(model.given, ("cross_kv_cache_fraction", "encoder_model_path", key))
-    has_fraction = fraction is not None and (not fraction.known or re.match(r"\s*\.?\d", fraction.text) is not None)
-    at = path.at if path else model.at
-    is_decoder_only = config.role == "llm" and "mllama" not in (config.architecture or "").lower()
-    if not model.uses_executor:
-        return
-    if (key == "encoder_model_path") != (config.role == "encoder") and config.role != "vision":
-        message = f"{key} is an engine of the wrong kind: {config.architecture}."
-        yield finding(
-            "engine-path",
-            "error",
-            at,
-            message,
-            "Give the encoder as encoder_model_path, the decoder as gpt_model_path.",
-        )
-    elif config.role == "decoder" and not encoder:
-        yield _finding(
-            at, "The engine is a decoder, but encoder_model_path is not set.", "Set it to the encoder's folder."
-        )
-    elif config.role == "decoder" and not has_fraction and line and line >= (0, 14):
-        yield _finding(at, "An encoder-decoder model needs cross_kv_cache_fraction.", "Set it, as to 0.5.")
-    elif is_decoder_only and fraction and has_fraction and line and line >= (0, 14):
-        message = "cross_kv_cache_fraction is set, which the executor refuses for a decoder-only model."
-        yield _finding(fraction.at, message, "Leave it empty.")
-    if devices := model.given("gpu_device_ids"):
-        yield from _devices(model, devices, config.world_size, gpu_count)
-
-
-def _devices(model: Model, devices: Word, ranks: int | None, gpu_count: int | None) -> Outcomes:
-    """Commas separate GPUs, and semicolons the instances of the model."""
-    if not devices.known:
-        yield unresolved("gpu-count", devices, "gpu_device_ids")
-        return
-    separators = "," if model.backend == "python" else ",;"
-    if not re.fullmatch(rf"\s*\d{{1,4}}(\s*[{separators}]\s*\d{{1,4}})*\s*", devices.text):
-        consequence = (
-            "The backend refuses it" if model.backend == "python" else "The backend may choose the GPUs itself"
-        )
-        message = f"gpu_device_ids is {devices.shown}, which is no list of numbers. {consequence}."
-        yield _finding(devices.at, message, "Write it as in 0,1.", "error" if model.backend == "python" else "warning")
-        return
-    instances = [[int(number) for number in part.split(",")] for part in devices.text.split(";")]
-    if any(len(set(ids)) < len(ids) for ids in instances):
-        yield _finding(devices.at, f"gpu_device_ids is {devices.shown}, which names a GPU twice.", "Name each once.")
-    elif gpu_count and max(map(max, instances)) >= gpu_count:
-        message = f"gpu_device_ids is {devices.shown}, but the server's GPUs are numbered 0 to {gpu_count - 1}."
-        advice = "Count from 0: a container numbers its own GPUs, whichever they are on the host."
-        yield finding("gpu-count", "error", devices.at, message, advice, devices.shown, gpu_count)
-    elif ranks and (fewest := min(map(len, instances))) < ranks:
-        message = f"gpu_device_ids is {devices.shown}, so the engine's {ranks} ranks would share {fewest} of the GPUs."
-        yield finding(
-            "world-size", "warning", devices.at, message, f"Name {ranks} GPUs, or leave it empty.", fewest, ranks
-        )
+        yield config_finding(mode.at, message, "Set each to the value that the engine was built for.")

@@ -3,36 +3,20 @@
 from trtdoctor.deployment.servers.model import Ranks, Server
 from trtdoctor.deployment.words import unresolved
 from trtdoctor.engine.config import EngineConfig
-from trtdoctor.results import Severity
 from trtdoctor.rules.case import Outcomes, finding, not_asked, undecided
 from trtdoctor.wording import counted
 
 
 def world_size(server: Server, config: EngineConfig | None) -> Outcomes:
     if config is None or config.world_size is None:
-        if server.ranks or server.parallelism:
+        if server.ranks:
             yield from undecided("the engine's number of ranks could not be read", "world-size")
         return
-    yield from _parallelism(server, config)
     if server.ranks:
         yield from _ranks(server.ranks, config.world_size)
     elif server.launch.kind == "repository" and config.world_size > 1:
         reason = f"a repository does not say how Triton is started; this engine needs --world_size {config.world_size}"
         yield from not_asked(reason, "world-size")
-
-
-def _parallelism(server: Server, config: EngineConfig) -> Outcomes:
-    """The LLM API takes the engine's own sizes, and refuses any other but 1. How NIM treats them is not public."""
-    severity: Severity = "warning" if server.runtime == "nim" else "error"
-    for kind, built in (("tp", config.tp), ("pp", config.pp), ("cp", config.cp)):
-        given = server.parallelism.get(kind)
-        if given and not given.known:
-            yield unresolved("world-size", given, f"the {kind.upper()} size")
-        elif given and built and given.number not in ((built,) if server.runtime == "nim" else (1, built)):
-            message = (
-                f"The server is given a {kind.upper()} size of {given.shown}, but the engine was built for {built}."
-            )
-            yield finding("world-size", severity, given.at, message, f"Set it to {built}.", given.shown, built)
 
 
 def _ranks(ranks: Ranks, built: int) -> Outcomes:

@@ -28,10 +28,10 @@ class Server(Struct, frozen=True, kw_only=True):
     engine_setting: str = "the engine's path"
     tokenizers: tuple[Word, ...] = ()
     settings: Mapping[str, Word] = {}
-    parallelism: Mapping[str, Word] = {}  # "tp", "pp" and "cp", where the command repeats them
     ranks: Ranks | None = None
     # "maybe" also takes weights, and is passed over if it is given those; "no" is passed over unless given an engine.
     takes_engines: Literal["yes", "maybe", "no"] = "yes"
     has_worker: bool = False  # TGI's --executor-worker is a mounted file
+    absent_file: Word | None = None  # one that the server opens, and that the container lacks
     model: Model | None = None  # Triton's
     gaps: tuple[Skipped, ...] = ()

@@ -10,6 +10,7 @@ from trtdoctor.engine.tokenizer import FAST
 
 NIM_ENGINE_FOLDER = "trtllm_engine"
 NIM_ENGINE_SWITCHES = ("NIM_USE_TRTLLM_LEGACY_BACKEND", "NIM_DISABLE_TRTLLM_PYTORCH_RT")
+_NIM_SETTINGS = ("NIM_MAX_MODEL_LEN", "NIM_TENSOR_PARALLEL_SIZE", "NIM_PIPELINE_PARALLEL_SIZE")
 
 
 def read_nim(launch: Launch) -> Server:
@@ -20,15 +21,13 @@ def read_nim(launch: Launch) -> Server:
     if root is None or not root.text.startswith(("/", "\0")):
         return Server(launch=launch, runtime="nim", takes_engines="no")
     names = launch.files.names(root.text)
-    sizes = {"tp": "NIM_TENSOR_PARALLEL_SIZE", "pp": "NIM_PIPELINE_PARALLEL_SIZE"}
     return Server(
         launch=launch,
         runtime="nim",
         engine=root.but(posixpath.join(root.text, NIM_ENGINE_FOLDER)) if NIM_ENGINE_FOLDER in names else root,
         engine_setting=name,
         tokenizers=(root,) if FAST in names else (),
-        settings={key.lower(): environment[key] for key in ("NIM_MAX_MODEL_LEN",) if key in environment},
-        parallelism={short: environment[key] for short, key in sizes.items() if key in environment},
+        settings={key.lower(): environment[key] for key in _NIM_SETTINGS if key in environment},
         takes_engines="maybe",
     )
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtdoctor.deployment.arguments import Arguments, split_arguments
 from trtdoctor.deployment.servers.model import Ranks, Server
@@ -27,6 +28,7 @@ _SCRIPT_SWITCHES = (
     "--disable-spawn-processes",
     "--oversubscribe",
 )
+_SERVER_FLAGS = (*REPOSITORY_FLAGS, "--model-control-mode", "--model-config-name", "--load-model", "--exit-on-error")
 _BOOLEANS = ("true", "True", "TRUE", "1", "false", "False", "FALSE", "0")
 _NUMBERS = {"max_beam_width": r"\s*\+?([1-9]\d{0,8})", "kv_cache_free_gpu_mem_fraction": r"\s*(\d*\.?\d+)"}
 
@@ -38,6 +40,7 @@ class Repository(Struct, frozen=True, kw_only=True):
     top: str = ""  # the mount that it lies in
     meant: tuple[str, ...] = ()  # repositories nearby, when this is none
     models: tuple[Model, ...] = ()
+    dot_folders: tuple[str, ...] = ()
 
 
 class Triton(Struct, frozen=True, kw_only=True):
@@ -46,6 +49,8 @@ class Triton(Struct, frozen=True, kw_only=True):
     repositories: tuple[Repository, ...]
     loaded: tuple[Model, ...]
     requested: tuple[Word, ...]  # models that the command line names
+    loads_all: bool  # False when only the models that are asked for are loaded
+    exits_on_error: bool
     ranks: Ranks | None
     spawns: bool  # in orchestrator mode, whether it starts its own workers
     returns_at_once: bool
@@ -65,10 +70,21 @@ def _script_flag(arguments: Arguments, name: str) -> Word | None:
     return found[-1] if found else None
 
 
+def _spelled_out(arguments: Arguments) -> Arguments:
+    """getopt takes any prefix that is not ambiguous. A flag with underscores is read as it was meant."""
+
+    def whole(name: str) -> str:
+        fitting = [flag for flag in _SERVER_FLAGS if len(name) > 6 and flag.startswith(name.replace("_", "-"))]
+        return fitting[0] if len(fitting) == 1 else name
+
+    return replace(arguments, flags=tuple(replace(flag, name=whole(flag.name)) for flag in arguments.flags))
+
+
 def read_triton(launch: Launch, values: Mapping[str, str]) -> Triton:
     """`values` fill placeholders and replace parameters, as --set does."""
     is_script, environment = launch.kind == "triton-script", launch.environment
     arguments = split_arguments(launch.arguments, _SCRIPT_SWITCHES)
+    arguments = _spelled_out(arguments) if launch.kind == "triton" else arguments
     given = arguments.values(*(APP_REPOSITORY_FLAGS if launch.kind == "app" else REPOSITORY_FLAGS))
     is_orchestrated = _is_on(environment.get("TRTLLM_ORCHESTRATOR"), False)
     spawns = _is_on(environment.get("TRTLLM_ORCHESTRATOR_SPAWN_PROCESSES"), True)
@@ -80,10 +96,13 @@ def read_triton(launch: Launch, values: Mapping[str, str]) -> Triton:
             is_orchestrated, spawns = True, not arguments.has("--disable-spawn-processes")
     elif launch.kind == "app" and launch.ranks is None and "openai" not in launch.program.text:
         count = launch.program.but(opaque(launch.program.name))
-    repositories = tuple(_repository(word, launch, values) for word in given)
+    config_name = arguments.value("--model-config-name")
+    repositories = tuple(_repository(word, launch, values, config_name) for word in given)
     models = [model for repository in repositories for model in repository.models]
     mode = arguments.value("--model-control-mode")
-    requested = arguments.values("--load-model") if mode and mode.text == "explicit" else []
+    is_explicit = mode is not None and (not mode.known or mode.text.lower() == "explicit")
+    requested = arguments.values("--load-model") if is_explicit else []
+    exits = arguments.value("--exit-on-error")
     script = launch.files.document(launch.program.text) if is_script else None
     ranks = Ranks(count, "orchestrator" if is_orchestrated else "leader", flag)
     return Triton(
@@ -92,13 +111,15 @@ def read_triton(launch: Launch, values: Mapping[str, str]) -> Triton:
         repositories=repositories,
         loaded=tuple(_loaded(models, requested)),
         requested=tuple(word for word in requested if word.known and word.text != "*"),
+        loads_all=not is_explicit or any(word.text == "*" for word in requested),
+        exits_on_error=exits is None or exits.text.lower() not in ("false", "0", "off"),
         ranks=None if launch.kind == "repository" or (is_orchestrated and not spawns) else ranks,
         spawns=spawns or not is_orchestrated,
         returns_at_once=is_script and not (script and re.search(r"wait\(|communicate\(|(run|call)\(cmd", script.text)),
     )
 
 
-def _repository(given: Word, launch: Launch, values: Mapping[str, str]) -> Repository:
+def _repository(given: Word, launch: Launch, values: Mapping[str, str], config_name: Word | None) -> Repository:
     files, path = launch.files, given.text
     if not given.known:
         return Repository(given=given, entry=Entry(path, "unreadable", path))
@@ -121,7 +142,12 @@ def _repository(given: Word, launch: Launch, values: Mapping[str, str]) -> Repos
         hidden=files.hidden(path),
         top=files.top_of(path),
         meant=tuple(meant),
-        models=tuple(read_model(files, folder, given.at, values) for folder in folders),
+        models=tuple(read_model(files, folder, given.at, values, config_name) for folder in folders),
+        dot_folders=tuple(
+            name
+            for name in (files.names(path) if folders else ())
+            if name.startswith(".") and files.stat(posixpath.join(path, name)).kind == "directory"
+        ),
     )
 
 
@@ -146,6 +172,8 @@ def _settings(model: Model) -> dict[str, Word]:
     for key, pattern in _NUMBERS.items():
         if (word := model.given(key)) and ((number := re.match(pattern, word.text)) or not word.known):
             settings[key] = word.but(number[1]) if number and word.known else word
+    if fraction := model.given("cross_kv_cache_fraction"):
+        settings["cross_kv_cache_fraction"] = fraction
     batching = model.given("gpt_model_type")
     if batching and batching.text.lower() == "v1":
         settings["gpt_model_type"] = batching.but("V1")
@@ -191,7 +219,7 @@ def _tokenizers_for(model: Model, triton: Triton, tokenizers: tuple[Word, ...], 
 def _llm_api(launch: Launch, path: str) -> Iterator[Server]:
     options = read_options(launch.files, path)
     if options and (engine := options.word("model")) and not is_unfilled(engine):
-        settings, parallelism = from_options(options)
+        settings = from_options(options)
         is_other = "backend" in settings and settings["backend"].text not in ENGINE_BACKENDS
         yield Server(
             launch=launch,
@@ -200,6 +228,5 @@ def _llm_api(launch: Launch, path: str) -> Iterator[Server]:
             engine_setting="model",
             tokenizers=(settings["tokenizer"],) if "tokenizer" in settings else (),
             settings=settings,
-            parallelism=parallelism,
             takes_engines="no" if is_other else "maybe",
         )

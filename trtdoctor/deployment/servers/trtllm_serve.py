@@ -17,7 +17,6 @@ _SWITCHES = (
     "--grpc",
 )
 _WITHOUT_A_MODEL = ("disaggregated", "disaggregated_mpi_worker", "mm_embedding_serve")
-_PARALLELISM = {"tp": "tensor_parallel_size", "pp": "pipeline_parallel_size", "cp": "context_parallel_size"}
 _SETTINGS = (
     "backend",
     "tokenizer",
@@ -30,6 +29,8 @@ _SETTINGS = (
     "enable_block_reuse",
     "free_gpu_memory_fraction",
     "kv_cache_free_gpu_memory_fraction",
+    *("tp_size", "pp_size", "cp_size"),
+    *("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size"),
 )
 
 
@@ -42,11 +43,10 @@ def read_options(files: ContainerFiles, path: str) -> Map | None:
     return content if isinstance(content, Map) else Map() if document else None
 
 
-def from_options(options: Map) -> tuple[dict[str, Word], dict[str, Word]]:
-    """The settings and the parallelism among the LLM API's keywords."""
+def from_options(options: Map) -> dict[str, Word]:
+    """The settings among the LLM API's keywords."""
     flat = options.map("kv_cache_config") | options
-    settings = {name: word for name in _SETTINGS if isinstance(word := flat.get(name), Word)}
-    return settings, {short: word for short, name in _PARALLELISM.items() if (word := options.word(name))}
+    return {name: word for name in _SETTINGS if isinstance(word := flat.get(name), Word)}
 
 
 def read_trtllm_serve(launch: Launch, line: tuple[int, int] | None) -> Server:
@@ -55,16 +55,15 @@ def read_trtllm_serve(launch: Launch, line: tuple[int, int] | None) -> Server:
     settings = {name: word for name in _SETTINGS if (word := arguments.value(f"--{name}"))}
     if flag := arguments.has("--enable_chunked_prefill"):
         settings["enable_chunked_prefill"] = flag.word.but("true")
-    parallelism = {
-        short: word for short, name in _PARALLELISM.items() if (word := arguments.value(f"--{short}_size", f"--{name}"))
-    }
     gaps = [unresolved("entrypoint", word, "the command line") for word in arguments.unresolved]
+    absent_file = None
     if file := arguments.value("--extra_llm_api_options", "--config"):
         options = read_options(launch.files, file.text)
+        if file.known and not launch.writer and launch.files.stat(file.text).kind == "missing":
+            absent_file = file
         if options is None:
             gaps.append(gap("entrypoint", file.at, f"the options file {file.shown} cannot be read"))
-        more_settings, more_parallelism = from_options(options or Map())
-        settings, parallelism = settings | more_settings, parallelism | more_parallelism
+        settings |= from_options(options or Map())
     if "backend" not in settings and not arguments.unresolved and line and line >= (1, 0):
         settings["backend"] = launch.program.but("pytorch")
     backend, model = settings.get("backend"), next(iter(arguments.operands), None)
@@ -77,7 +76,7 @@ def read_trtllm_serve(launch: Launch, line: tuple[int, int] | None) -> Server:
         engine_setting="the model",
         tokenizers=(settings["tokenizer"],) if "tokenizer" in settings else (),
         settings=settings,
-        parallelism=parallelism,
+        absent_file=absent_file,
         takes_engines="no" if is_other or (model and model.text in _WITHOUT_A_MODEL) else "maybe",
         gaps=tuple(gaps),
     )

@@ -46,7 +46,21 @@ def _echo(call: Call, files: ContainerFiles) -> Outcome:
 
 def _printf(call: Call, files: ContainerFiles) -> Outcome:
     texts = [word.text for word in call.argv[1:]]
-    return _prints("\n".join(texts[1:]) if texts[:1] == ["%s\\n"] or texts[:-1] == ["%s"] else None, call)
+    pattern, values = texts[0] if texts else "", texts[1:]
+    pieces = re.split("%[sd]", pattern.replace("\\n", "\n"))
+    if pattern == "%s\\n":
+        return _prints("\n".join(values), call)
+    if not pattern or pattern[0] == "-" or len(pieces) != len(values) + 1 or re.search(r"[%\\]", "".join(pieces)):
+        return _prints(None, call)
+    return _prints("".join(map("".join, zip(pieces, [*values, ""], strict=True))).removesuffix("\n"), call)
+
+
+def _basename(call: Call, files: ContainerFiles) -> Outcome:
+    letters, operands = _split(call)
+    if letters or len(operands) not in (1, 2) or not all(map(is_known, operands)):
+        return _prints(None, call)
+    name = posixpath.basename(operands[0].rstrip("/"))
+    return _prints(name.removesuffix("".join(operands[1:])) or name, call)
 
 
 def _of_path(change: Callable[[str, Call, ContainerFiles], str | None]) -> Utility:
@@ -232,7 +246,7 @@ UTILITIES: dict[str, Utility] = {
     "printf": _printf,
     "pwd": lambda call, files: _prints(call.cwd, call),
     "dirname": _of_path(lambda path, call, files: posixpath.dirname(path.rstrip("/") or "/") or "."),
-    "basename": _of_path(lambda path, call, files: posixpath.basename(path.rstrip("/"))),
+    "basename": _basename,
     **dict.fromkeys(("realpath", "readlink"), _of_path(lambda path, call, files: files.resolved(call.path(path)))),
     "seq": _seq,
     "cat": _cat,

@@ -89,8 +89,10 @@ def read_compose(
         content["services"] = services
         merged = _merge(merged, content)
     services = merged.map("services")
-    for name in services:
-        yield project.container(name, merged, folder)
+    containers = {name: project.container(name, merged, folder) for name in services}
+    for name, container in containers.items():
+        needed = _as_map(services.find(name, "depends_on"))
+        yield replace(container, depends_on=tuple(containers[one] for one in needed if one in containers))
 
 
 def _as_map(value: Value) -> Map:
@@ -220,6 +222,7 @@ class _Project:
             workdir=service.word("working_dir"),
             volumes=tuple({volume.inside.text: volume for volume in volumes if volume}.values()),
             gpus=_gpus(service, environment),
+            read_only=service.true_at("read_only"),
         )
         return self._built(container, service.map("build"), folder) if "build" in service else container
 

@@ -21,10 +21,11 @@ _SWITCHES = frozenset(
     "--env-host --http-proxy --no-hosts --passwd --read-only-tmpfs --replace --rmi --tls-verify".split()
 )
 _SHORT_SWITCHES = "ditPq"
+_READ_ONLY = ("--read-only", "--read-only=true")
 _NUL = "\uffff"  # no character
 
 
-def split_options(words: Sequence[Word]) -> Arguments:
+def split_options(words: Sequence[Word], more_switches: Sequence[str] = ()) -> Arguments:
     """Docker's own options end at the first operand: the image, or for `docker exec` the container."""
     flags: list[Flag] = []
     unknown: list[Word] = []
@@ -37,6 +38,8 @@ def split_options(words: Sequence[Word]) -> Arguments:
             continue
         if name == "--":
             break
+        if name in more_switches:
+            continue
         if not name.startswith("--"):
             letters = word.text[1:].lstrip(_SHORT_SWITCHES)
             flags += [Flag(f"-{letter}", word, None) for letter in word.text[1 : len(word.text) - len(letters)]]
@@ -58,8 +61,10 @@ def _stands_for_options(pending: list[Word]) -> bool:
     )
 
 
-def read_docker_run(words: Sequence[Word], call: Call, host: ContainerFiles) -> Container:
-    options, at = split_options(words), call.argv[0].at
+def read_docker_run(
+    words: Sequence[Word], call: Call, host: ContainerFiles, more_switches: Sequence[str] = ()
+) -> Container:
+    options, at = split_options(words, more_switches), call.argv[0].at
     image = options.operands[0] if options.operands else Word(opaque("the_image"), at)
     environment, unread = docker_environment(options, call, host)
     gaps = [unresolved("entrypoint", word, "an option of docker run") for word in options.unresolved]
@@ -84,6 +89,7 @@ def read_docker_run(words: Sequence[Word], call: Call, host: ContainerFiles) -> 
         volumes=tuple(volumes),
         gpus=_gpus(options, environment, call.argv[0]),
         gaps=tuple(gaps),
+        read_only=next((flag.word.at for flag in options.flags if flag.word.text in _READ_ONLY), None),
         detached=options.has("-d", "--detach") is not None,
     )
 

@@ -16,6 +16,8 @@ from trtdoctor.storage.container import Document
 
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-?\s*['\"]?([A-Za-z_]\w*)['\"]?")
 _OPTIONS = re.compile(r"(?:--\S+(?:\s|\\\n)+)*")
+# Where Python's packages lie, and from where a last stage takes those that an earlier one installed.
+_PACKAGES = re.compile(r"venv|(?:site|dist)-packages|conda|/\.local\b|/(?:install|usr/local(?:/lib)?)/?\s")
 
 
 def _instructions(document: Document) -> Iterator[tuple[str, Word]]:
@@ -84,11 +86,24 @@ def read_dockerfile(
             declared = {}
         elif image:
             image = _apply(image, instruction, word, variables, context)
+            origin = re.search(r"--from=(\S+)", word.text) if instruction == "COPY" else None
+            if origin and _PACKAGES.search(expand_text(word.text[origin.end() :], variables)):
+                image = replace(image, packages_from=stages.get(origin[1].lower(), image.packages_from))
         if image and name:
             stages[name] = image
     if image is None:
         raise UsageError(f"{document.locate(0).file} has no FROM line.")
     return image
+
+
+def _bound(options: Word, variables: dict[str, Word], context: str, workdir: str | None) -> Iterator[Copy]:
+    """What RUN --mount lends from the build context."""
+    for option in _split(options, variables):
+        fields = dict(field.partition("=")[::2] for field in option.text.removeprefix("--mount=").split(","))
+        target = fields.get("target") or fields.get("dst") or fields.get("destination")
+        if target and fields.get("type", "bind") == "bind" and "from" not in fields:
+            source = posixpath.join(context, (fields.get("source") or fields.get("src") or "").lstrip("/"))
+            yield Copy((option.but(source),), option.but(posixpath.join(workdir or "", target)))
 
 
 def _apply(image: Container, instruction: str, word: Word, variables: dict[str, Word], context: str) -> Container:
@@ -111,7 +126,7 @@ def _apply(image: Container, instruction: str, word: Word, variables: dict[str, 
     if instruction == "RUN":
         script = re.fullmatch(r"<<\S+\n(.*\n)\s*\w+", bare.text, re.DOTALL)
         run = Run(_argv(bare.but("\n" + script[1]) if script else bare), variables, workdir)
-        return replace(image, build=(*steps, run))
+        return replace(image, build=(*steps, *_bound(word.but(options[0]), variables, context, workdir), run))
     if instruction in ("COPY", "ADD"):
         items = _list(bare) or _split(bare.but(bare.text.replace("\\\n", "").partition("\n")[0]), variables)
         if len(items) < 2:

@@ -59,7 +59,10 @@ class Container(Struct, frozen=True, kw_only=True):
     volumes: tuple[Volume, ...] = ()
     gpus: Gpus = Gpus()
     build: tuple[Copy | Run, ...] | None = None  # what a Dockerfile adds to the image
+    packages_from: "Container | None" = None  # the stage whose Python environment it copies
     before: "tuple[Container, ...]" = ()  # init containers
+    depends_on: "tuple[Container, ...]" = ()
+    read_only: Location | None = None  # where its own files are made so
     gaps: tuple[Skipped, ...] = ()
     detached: bool = True
     is_only_an_image: bool = False  # a Dockerfile says nothing of GPUs and volumes
@@ -72,6 +75,7 @@ class Pin(Struct, frozen=True):
     version: str | None
     specifier: str  # as written, for one that allows several versions
     at: Location
+    tensorrt: "Pin | None" = None  # the library, where it is pinned beside this
 
 
 def on_top_of(image: Container, container: Container) -> Container:
@@ -85,5 +89,6 @@ def on_top_of(image: Container, container: Container) -> Container:
         environment={**image.environment, **container.environment},
         workdir=container.workdir or image.workdir,
         build=image.build,
+        packages_from=image.packages_from,
         gaps=image.gaps + container.gaps,
     )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from trtdoctor.deployment.sources.model import Pin
 from trtdoctor.deployment.sources.yaml_tree import Value, all_maps
 from trtdoctor.deployment.words import Word, is_known, shown
@@ -13,13 +15,15 @@ from trtdoctor.results import Location
 from trtdoctor.storage.container import ContainerFiles, Document
 
 _RUNTIMES = {"tensorrt-llm": "trtllm", "optimum-nvidia": "optimum-nvidia"}
+_TENSORRT = re.compile(r"tensorrt(-cu1\d)?(-libs)?")
 _WHEEL = re.compile(r"\b(tensorrt_llm|optimum_nvidia)-(\d[^-/]*)(?:-[^/]*\.whl|\.tar\.gz)", re.IGNORECASE)
 _CHECKOUT = re.compile(r"/(tensorrt-llm|optimum-nvidia)(?:\.git)?(?:@|\Z|#)", re.IGNORECASE)
 _MAX_INCLUDES = 8
 
 
 def _runtime(name: str) -> str | None:
-    return _RUNTIMES.get(re.sub(r"[-_.]+", "-", name).lower())
+    name = re.sub(r"[-_.]+", "-", name).lower()
+    return "tensorrt" if _TENSORRT.fullmatch(name) else _RUNTIMES.get(name)
 
 
 def pin_of(requirement: Word) -> Pin | None:
@@ -53,7 +57,7 @@ def read_requirements(document: Document, folder: str, files: ContainerFiles, de
                 (pins if "r" in included[1][:3] else constraints).extend(found)
         elif pin := pin_of(Word(text.removeprefix("-e").strip(), document.locate(index))):
             pins.append(pin)
-    return list(dict.fromkeys(pins + (constraints if pins else [])))
+    return list(dict.fromkeys(pins + (constraints if decisive(pins) else [])))
 
 
 def _toml(document: Document) -> dict[str, Any]:
@@ -77,9 +81,10 @@ def _requirements_in(value: object, is_listed: bool) -> Iterator[tuple[str, str]
     for item in value if isinstance(value, list) else ():
         yield from _requirements_in(item, is_listed)
     for key, item in value.items() if isinstance(value, dict) else ():
-        if is_listed and _runtime(key) and isinstance(item, str | dict):
-            version = str(item if isinstance(item, str) else item.get("version") or item.get("url") or "")
-            yield f"{key}{'==' * version[:1].isdigit()}{' @ ' * ('://' in version)}{version}", key
+        if is_listed and _runtime(key):
+            for one in item if isinstance(item, list) else [item]:
+                version = str(one.get("version") or one.get("url") or "" if isinstance(one, dict) else one)
+                yield f"{key}{'==' * version[:1].isdigit()}{' @ ' * ('://' in version)}{version}", key
         else:
             yield from _requirements_in(item, is_listed or bool(re.search("dependenc|^packages$", key)))
 
@@ -99,7 +104,7 @@ def read_project(document: Document, folder: str, files: ContainerFiles) -> list
         found = [pair for pair in _requirements_in(content, False) if pin_of(Word(pair[0]))]
         words = [Word(text, _line_of(document, fragment)) for text, fragment in found]
     pins = [pin for word in words if (pin := pin_of(word))]
-    if any(pin.version is None for pin in pins) and not isinstance(locked, list):
+    if any(pin.version is None for pin in decisive(pins)) and not isinstance(locked, list):
         for name in ("uv.lock", "poetry.lock"):
             lock = files.document(posixpath.join(folder, name))
             pins += read_project(lock, folder, files) if lock else []
@@ -141,6 +146,9 @@ def read_pip_install(words: Sequence[Word], cwd: str | None, files: ContainerFil
 def decisive(pins: Iterable[Pin]) -> list[Pin]:
     """The pins that say which runtime is installed: exact ones before ranges, and tensorrt_llm's before optimum's."""
     pins = list(pins)
+    libraries = {pin.version: pin for pin in pins if pin.runtime == "tensorrt" and pin.version}
+    library = next(iter(libraries.values())) if len(libraries) == 1 else None
+    pins = [replace(pin, tensorrt=library or pin.tensorrt) for pin in pins if pin.runtime != "tensorrt"]
     exact = [pin for pin in pins if pin.version]
     own = [pin for pin in exact if pin.runtime == "trtllm"]
     return list({pin.version: pin for pin in reversed(own or exact or pins[:1])}.values())[::-1]

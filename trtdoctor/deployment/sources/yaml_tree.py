@@ -36,6 +36,10 @@ class Map(dict[str, "Value"]):
         word = self.word(*keys)
         return word.text if word else ""
 
+    def true_at(self, *keys: str) -> Location | None:
+        word = self.word(*keys)
+        return word.at if word and word.text.lower() == "true" else None
+
     def entries(self, *keys: str) -> "list[Value]":
         """A list's items. A single value counts as a list of one."""
         value = self.find(*keys)

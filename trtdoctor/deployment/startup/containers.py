@@ -1,6 +1,7 @@
 """Sets a container up as its runtime would: image, volumes, and the command that results."""
 
 import fnmatch
+import itertools
 import posixpath
 from collections.abc import Mapping, Sequence
 
@@ -42,6 +43,7 @@ class Containers:
         for one in (*container.before, container):
             place = self._set_up(one, shared)
             place.writer, place.editor = earlier.writer, earlier.editor if earlier is not self.host else None
+            place.writer = place.writer or self._earlier_writer(one)
             place.editor = place.editor or self._edited_on_host(one)
             argv = command_of(place)
             if argv:
@@ -54,6 +56,15 @@ class Containers:
             if one is container or place.launches:  # a sidecar is declared among the init containers
                 self.places.append(place)
         return place
+
+    def _earlier_writer(self, container: Container) -> Word | None:
+        """A container that runs first on one of the same folders, such as one that downloads the engine."""
+        ran = [place.container for place in self.places if (place.writer or place.unfollowed) and not place.launches]
+        for other in (*container.depends_on, *(one for one in ran if one and not one.detached)):
+            pairs = itertools.product(_sources(container), _sources(other))
+            if any(below(ours, theirs) is not None or below(theirs, ours) is not None for ours, theirs in pairs):
+                return Word("an earlier container", other.at)
+        return None
 
     def _edited_on_host(self, container: Container) -> Word | None:
         return self.host.editor if any(volume.source for volume in container.volumes) else None
@@ -70,7 +81,7 @@ class Containers:
             place.target = self._target  # as if the tag had been changed
         place.environment = dict(container.environment)
         place.given_mounts = [mount.inside for mount in storage.mounts]
-        place.files.cwd = workdir = _workdir(place)
+        place.files.cwd = workdir = _workdir(place) or _stand_in_workdir(container)
         if container.workdir and container.workdir.known:
             path = posixpath.join(workdir or "", container.workdir.text)
             place.files.cwd = posixpath.normpath(path) if path.startswith("/") else None
@@ -79,6 +90,8 @@ class Containers:
                 self._copy(step, place.files, workdir)
             else:
                 place.start(step.argv, step.environment, posixpath.join(workdir or "", step.workdir or "") or None)
+        if container.packages_from and not place.pins:
+            place.pins = self._set_up(container.packages_from, {}).pins
         place.launches, place.unfollowed, place.faults, place.gaps = [], [], [], list(container.gaps)
         place.waits = place.builds = False
         trees = {one.inside.text.rstrip("/"): self._tree(one, shared) for one in container.volumes if one.inside.known}
@@ -154,6 +167,10 @@ class Containers:
             files.put("/.context", {})
 
 
+def _sources(container: Container) -> list[str]:
+    return [volume.source.text for volume in container.volumes if volume.source]
+
+
 def _is_unseen(tree: Tree) -> bool:
     return isinstance(tree[""], Hidden) and len(tree) == 1
 
@@ -171,6 +188,12 @@ def _workdir(place: Place) -> str | None:
         release = tuple(int(part) for part in (target.version or "").split(".") if part.isdecimal())
         return "/app" if release >= _TRITON_WORKDIR_MOVED else None
     return TGI_FOLDER if target.runtime == "tgi" else None
+
+
+def _stand_in_workdir(container: Container) -> str | None:
+    """Wherever a base image works, RUN and CMD find there what COPY put there."""
+    copies = (step for step in container.build or () if isinstance(step, Copy))
+    return "/.workdir" if any(not step.destination.text.startswith("/") for step in copies) else None
 
 
 def server_named_by(words: Sequence[Word], environment: Mapping[str, Word], runtime: str | None) -> str | None:
@@ -208,6 +231,8 @@ def command_of(place: Place) -> list[Word]:
     if program == TGI_LAUNCHER and not command:
         command = [container.image.but("--executor-worker"), container.image.but(TGI_WORKER)]
     place.waits = program is None and not command and (is_own or container.gpus.at is not None)
+    if program is None and split_arguments(command).value(*programs.APP_ENGINE_FLAGS):
+        return [container.image.but("the image's entrypoint"), *command]
     if program is None and command:
         place.unfollowed.append(container.image.but("the image's entrypoint"))
     return [Word(program, container.at), *command] if program else []

@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from trtdoctor.deployment.arguments import split_arguments
 from trtdoctor.deployment.shell.interpreter import Shell
 from trtdoctor.deployment.shell.machine import Call, Outcome
@@ -21,6 +23,10 @@ from trtdoctor.storage.container import Document
 
 _SUCCESS = Outcome(True)
 _GLOBAL_OPTIONS = ("-H", "--host", "-c", "--context", "--config", "-l", "--log-level", "-n", "--namespace")
+_COMPOSE_SWITCHES = (
+    *("-T", "--no-TTY", "--no-tty", "--build", "--no-deps", "--quiet-pull", "--remove-orphans"),
+    *("--service-ports", "--use-aliases"),
+)
 
 
 class HostTools:
@@ -31,8 +37,7 @@ class HostTools:
 
     def finish(self) -> None:
         """A manifest may need a ConfigMap that is applied after it."""
-        for container in read_kubernetes(self._manifests):
-            self._containers.start(container)
+        self._start_all(list(read_kubernetes(self._manifests)))
 
     def __call__(self, call: Call, shell: Shell) -> Outcome:
         tool, words = call.argv[0].name, list(call.argv[1:])
@@ -46,12 +51,28 @@ class HostTools:
         try:
             if tool == "kubectl":
                 return self._kubectl(rest, call) if verb in ("apply", "create") else Outcome()
+            if tool == "helm":
+                reason = "the chart is not read; use helm template CHART | trtdoctor check --deployment -"
+                self._host.gaps += [gap("entrypoint", call.argv[0].at, reason, False)] * (
+                    verb in ("install", "upgrade")
+                )
+                return Outcome()
+            if verb == "tag" and len(rest) == 2:
+                same = Container(name="", at=rest[0].at, image=rest[0])
+                old, new = (word.text.removesuffix(":latest") for word in rest)
+                self._built[new] = self._built.get(old, same)
+                return _SUCCESS
+            if verb == "service" and rest and rest[0].text == "create":
+                raise UsageError("docker service create is not followed")
+            if verb == "stack" and rest and rest[0].text == "deploy":
+                files = split_arguments(rest).values("-c", "--compose-file")
+                return self._start_all(self._services(files, (), call))
             if verb in ("run", "create"):
                 return self._run(rest, call, shell)
             if verb in ("exec", "attach"):
                 return self._exec(rest, call, shell)
             if verb == "compose":
-                return self._compose(rest, call)
+                return self._compose(rest, call, shell)
             return self._build(rest, call) if verb == "build" else Outcome()
         except UsageError as error:
             self._host.cannot_follow(call.argv[0].at, str(error).rstrip("."))
@@ -74,7 +95,7 @@ class HostTools:
         return Outcome(True, Document(container.name))
 
     def _exec(self, words: Sequence[Word], call: Call, shell: Shell) -> Outcome:
-        options = split_options(words)
+        options = split_options(words, _COMPOSE_SWITCHES)
         name = options.operands[0].text if options.operands else ""
         places = self._containers.places
         named = [place for place in places if place.container and place.container.name == name]
@@ -107,21 +128,45 @@ class HostTools:
             self._built[tag.text.removesuffix(":latest")] = image
         return _SUCCESS
 
-    def _compose(self, words: Sequence[Word], call: Call) -> Outcome:
-        verbs = [index for index, word in enumerate(words) if word.text == "up"]
-        if not verbs:
+    def _compose(self, words: Sequence[Word], call: Call, shell: Shell) -> Outcome:
+        verb = next((index for index, word in enumerate(words) if word.text in ("up", "run", "exec")), None)
+        if verb is None:
             return Outcome()
-        options, host = split_arguments(words[: verbs[0]]), self._host.files
-        paths = [call.path(word.text) for word in options.values("-f", "--file")]
+        if words[verb].text == "exec":
+            return self._exec(words[verb + 1 :], call, shell)
+        options = split_arguments(words[:verb])
+        services = self._services(options.values("-f", "--file"), options.values("--env-file"), call)
+        names = [one.name for one in services]
+        named = next((index for index in range(verb + 1, len(words)) if words[index].text in names), None)
+        if words[verb].text == "run" and named is not None:
+            service = services[names.index(words[named].text)]
+            own = read_docker_run(words[verb + 1 :], call, self._host.files, _COMPOSE_SWITCHES)
+            services = [
+                replace(
+                    service,
+                    entrypoint=service.entrypoint if own.entrypoint is None else own.entrypoint,
+                    command=own.command or (service.command if own.entrypoint is None else None),
+                    environment={**service.environment, **own.environment},
+                    workdir=own.workdir or service.workdir,
+                    volumes=service.volumes + own.volumes,
+                )
+            ]
+        return self._start_all(services)
+
+    def _start_all(self, containers: Sequence[Container]) -> Outcome:
+        for container in containers:
+            self._containers.start(container)
+        return _SUCCESS
+
+    def _services(self, given: Sequence[Word], env_files: Sequence[Word], call: Call) -> list[Container]:
+        host, paths = self._host.files, [call.path(word.text) for word in given]
         defaults = [path for path in map(call.path, compose.DEFAULT_NAMES) if host.stat(path).kind == "file"][:1]
         files = [compose.load_compose(path, host) for path in paths or defaults]
         if not files or None in files:
             raise UsageError("the Compose file cannot be read")
         files += [] if paths else [compose.override_of(defaults[0], host)]
-        env_files = [call.path(word.text) for word in options.values("--env-file")]
-        for container in compose.read_compose(list(filter(None, files)), host, call.environment, env_files):
-            self._containers.start(container)
-        return _SUCCESS
+        env_paths = [call.path(word.text) for word in env_files]
+        return list(compose.read_compose(list(filter(None, files)), host, call.environment, env_paths))
 
     def _kubectl(self, words: Sequence[Word], call: Call) -> Outcome:
         files = self._host.files

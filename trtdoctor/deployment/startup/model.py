@@ -9,7 +9,14 @@ from trtdoctor.deployment.words import Word
 from trtdoctor.storage.container import ContainerFiles
 
 FaultKind = Literal[
-    "broken-line", "flags-first", "no-command", "not-for-launcher", "moved-workdir", "missing-program", "fill-template"
+    "broken-line",
+    "flags-first",
+    "no-command",
+    "not-for-launcher",
+    "moved-workdir",
+    "missing-program",
+    "one-word",
+    "fill-template",
 ]
 
 

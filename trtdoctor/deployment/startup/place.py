@@ -13,7 +13,7 @@ from trtdoctor.deployment.shell.machine import Call, Outcome, TooLong
 from trtdoctor.deployment.shell.scope import scope_with
 from trtdoctor.deployment.shell.utilities import DONE, UTILITIES
 from trtdoctor.deployment.sources.model import Container, Pin
-from trtdoctor.deployment.sources.pins import read_pip_install
+from trtdoctor.deployment.sources.pins import decisive, read_pip_install, read_project
 from trtdoctor.deployment.startup import programs
 from trtdoctor.deployment.startup.images import Image
 from trtdoctor.deployment.startup.model import Fault, Launch
@@ -69,6 +69,10 @@ class Place:
 
     def run(self, call: Call, shell: Shell) -> Outcome:
         argv, variables = programs.unwrap(call.argv)
+        pieces = [argv[0].but(text) for text in argv[0].text.split()]
+        if self.container and pieces[1:] and pieces[0].name in programs.SERVERS:
+            self.faults.append(Fault("one-word", pieces[0]))
+            argv = [*pieces, *argv[1:]]
         call = replace(call, argv=tuple(argv), environment=call.environment | variables)
         name = argv[0].name
         for launch in self.launches:
@@ -89,6 +93,8 @@ class Place:
             self.waits = True
         if name in UTILITIES and (outcome := UTILITIES[name](call, self.files)):
             return outcome
+        if name in programs.PROJECT_FILES and [word.text for word in argv[1:2]] in (["sync"], ["install"]):
+            return self._install_project(call, programs.PROJECT_FILES[name])
         if re.fullmatch(r"pip[\d.]*|uv", name):
             return self._pip(call)
         if name in programs.HARMLESS or name in programs.CONTAINER_TOOLS:
@@ -183,10 +189,19 @@ class Place:
         self.editor = call.argv[0]
         return Outcome()
 
+    def _install(self, pins: Sequence[Pin]) -> None:
+        """A later install replaces an earlier one's release, or only its TensorRT."""
+        self.pins = decisive(pins) or decisive([*self.pins, *pins])
+
+    def _install_project(self, call: Call, name: str) -> Outcome:
+        if project := self.files.document(call.path(name)):
+            self._install(read_project(project, call.cwd or "", self.files))
+        return DONE
+
     def _pip(self, call: Call) -> Outcome:
-        if "install" in (word.text for word in call.argv[1:4]):
+        if "install" in (word.text for word in call.argv[1:]):
             pins, unread = read_pip_install(call.argv[1:], call.cwd, self.files)
-            self.pins = pins or self.pins
+            self._install(pins)
             self.gaps += [gap("unknown-target", word.at, f"{word.shown} cannot be read", False) for word in unread]
         return DONE
 
@@ -255,6 +270,9 @@ class Place:
             return self.launch("nim", call)
         if self.container_tool and (outcome := self._hidden_container(call, shell)):
             return outcome
+        quoted = [word for word in rest if " " in word.text]
+        if program.name in programs.SHELL_STARTERS and quoted:
+            return self._script(quoted[-1].document(), "sh", (), call)
         for index, word in enumerate(rest[:-1]):
             # A profiler or the like, in front of a server. After a flag, the name is that flag's value.
             if word.name in programs.SERVERS and not re.fullmatch(r"--[\w-]+", call.argv[index].text):

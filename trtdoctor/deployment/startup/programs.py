@@ -31,14 +31,17 @@ def _names(text: str) -> frozenset[str]:
 
 
 SHELLS = _names("bash sh dash ash zsh")
-CONTAINER_TOOLS = _names("docker podman nerdctl nvidia-docker docker-compose podman-compose kubectl")
+SHELL_STARTERS = _names("su runuser tmux flock")  # each hands a quoted command to a shell
+CONTAINER_TOOLS = _names("docker podman nerdctl nvidia-docker docker-compose podman-compose kubectl helm")
+# What `TOOL install` or `TOOL sync` reads.
+PROJECT_FILES = {**dict.fromkeys(("uv", "poetry", "pdm"), "pyproject.toml"), "pipenv": "Pipfile"}
 MPI_LAUNCHERS = _names("mpirun mpiexec orterun")
 # These neither start a server nor write a file that one reads.
 HARMLESS = _names(
     "alias apk apt apt-get awk chgrp chmod chown clear cut date df diff disown dnf du file find free getent hash head "
     "hostname id ip jobs jq kill killall ldconfig less ls lscpu lsof nc netstat nproc nvidia-smi pgrep ping pkill "
     "printenv ps service shopt sleep sort ss sshd stat sync systemctl tail tput tr trap tree tty type ulimit umask "
-    "uname uniq useradd wait watch wc which whoami yum exec command env helm genai-perf aiperf perf_analyzer "
+    "uname uniq useradd wait watch wc which whoami yum exec command env genai-perf aiperf perf_analyzer "
     "model-analyzer"
 )
 # These write files, but start no server and edit no config.pbtxt.

@@ -22,7 +22,7 @@ from trtdoctor.deployment.sources.yaml_tree import Map
 from trtdoctor.deployment.startup.containers import Containers, mount_tree, server_named_by
 from trtdoctor.deployment.startup.host import HostTools
 from trtdoctor.deployment.startup.place import Budget, Place
-from trtdoctor.deployment.words import Word, where
+from trtdoctor.deployment.words import Word, opaque, where
 from trtdoctor.errors import UsageError
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.results import Location
@@ -39,6 +39,10 @@ class Reading(Struct, kw_only=True):
     containers: list[Place] = []
     pins: list[Pin] = []
     may_be_empty: bool = False  # one of several manifests or pin files, which need not hold a server
+
+    @property
+    def serves(self) -> bool:
+        return bool(self.containers or self.host.launches)
 
 
 def host_files(storage: Storage, keep: Sequence[str] = ()) -> ContainerFiles:
@@ -70,13 +74,25 @@ class Reader:
     def read(self, inputs: Sequence[Input]) -> Iterator[Reading]:
         """Raises UsageError."""
         for group in _grouped(inputs):
-            reading, containers = self._begin(group[0].name, group[0].path)
-            try:
-                self._read(group, reading, containers)
-            except (TooLong, RecursionError) as error:
-                reason = error if isinstance(error, TooLong) else "it calls itself without end"
-                reading.host.cannot_follow(Location(reading.name), f"it was not followed to its end, as {reason}")
+            reading = self._attempt(group, [])
+            if group[0].format == "script" and not reading.serves:
+                # Such as one that wants `start` or `stop`.
+                other = self._attempt(group, [Word(opaque("$1"))])
+                reading = other if other.serves else reading
             yield reading
+
+    def _attempt(self, group: Sequence[Input], arguments: list[Word]) -> Reading:
+        reading, containers = self._begin(group[0].name, group[0].path)
+        try:
+            if group[0].format in ("script", "guide"):
+                reading.may_be_empty = not group[0].is_named
+                self._script(group[0], containers, arguments)
+            else:
+                self._read(group, reading, containers)
+        except (TooLong, RecursionError) as error:
+            reason = error if isinstance(error, TooLong) else "it calls itself without end"
+            reading.host.cannot_follow(Location(reading.name), f"it was not followed to its end, as {reason}")
+        return reading
 
     def _read(self, group: Sequence[Input], reading: Reading, containers: Containers) -> None:
         first, host = group[0], reading.host
@@ -95,9 +111,9 @@ class Reader:
             containers.start(read_dockerfile(first.document, _context_of(first, host.files)))
         elif first.format in ("requirements", "project"):
             read = pins.read_project if first.format == "project" else pins.read_requirements
-            reading.pins = read(first.document, first.folder, host.files)
+            reading.pins = pins.decisive(read(first.document, first.folder, host.files))
         elif first.format == "yaml":
-            reading.pins = list(filter(None, map(pins.pin_of, pins.listed_requirements(list(first.stream)))))
+            reading.pins = pins.decisive(filter(None, map(pins.pin_of, pins.listed_requirements(list(first.stream)))))
         elif first.format in ("repository", "model"):
             at = Location(first.name)
             argv = [Word("tritonserver", at), Word("--model-repository", at), Word(first.path, at)]
@@ -105,14 +121,12 @@ class Reader:
                 only = ("--model-control-mode=explicit", f"--load-model={posixpath.basename(first.path)}")
                 argv = [*argv[:2], Word(first.folder, at), *(Word(text, at) for text in only)]
             host.launch("repository", Call(tuple(argv), {}, host.files.cwd))
-        elif first.format in ("script", "guide"):
-            self._script(first, containers)
 
-    def _script(self, file: Input, containers: Containers) -> None:
+    def _script(self, file: Input, containers: Containers, arguments: list[Word]) -> None:
         host = containers.host
         tools = host.container_tool = HostTools(containers)
         scope = scope_with(self._environment, _folder_of_use(file, host.files))
-        scope.script = file.path
+        scope.script, scope.arguments = file.path, arguments
         shell = Shell(host, scope)
         if file.format == "guide":
             for block in guides.shell_blocks(file.document):
@@ -188,6 +202,8 @@ def _likeliest_folder(file: Input, paths: Sequence[str], files: ContainerFiles) 
 
 def _folder_of_use(file: Input, files: ContainerFiles) -> str:
     paths = re.findall(r"""(?:\$\(pwd\)|`pwd`|\$\{?PWD\}?|(?<![\w./])\.)["']?/([\w.-]+)""", file.document.text)
+    paths += re.findall(r"""(?<=[ \t])["']?((?:\w[\w.-]*/)*[\w.-]*\.(?:sh|ya?ml|env))(?![\w.])""", file.document.text)
+    paths += compose.DEFAULT_NAMES if re.search(r"\bcompose\s", file.document.text) else ()
     return _likeliest_folder(file, paths, files)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtdoctor.deployment.sources.model import Pin
 from trtdoctor.deployment.sources.pins import decisive
@@ -27,6 +28,7 @@ class Aim(Struct, frozen=True, kw_only=True):
     is_given: bool = False  # by --target
     is_other_runtime: bool = False  # --target asks about a server that this command is not for
     advice: str = NAME_IT
+    usual_tensorrt: str | None = None  # the release's own, where a pin replaces it
 
     @property
     def known(self) -> Target | None:
@@ -51,7 +53,12 @@ def aim_of_pin(pin: Pin, given: Target | None, matrix: Matrix) -> Aim:
     if given:
         return Aim(target=given, at=pin.at, origin=pin.at, is_given=True)
     if pin.version:
-        return Aim(target=resolve_release(pin.runtime, pin.version, matrix), at=pin.at, origin=pin.at)
+        target, other = resolve_release(pin.runtime, pin.version, matrix), pin.tensorrt
+        library = matrix.tensorrt_library(other.version) if other and other.version else None
+        if other and library and target.tensorrt and not f"{target.tensorrt}.".startswith(f"{library}."):
+            pinned = replace(target, tensorrt=library)
+            return Aim(target=pinned, at=other.at, origin=pin.at, usual_tensorrt=target.tensorrt)
+        return Aim(target=target, at=pin.at, origin=pin.at)
     package = _PACKAGES[pin.runtime]
     written = f" ({pin.specifier})" if pin.specifier else ""
     reason = f"{package} is not pinned to one version{written}, so which is installed is not known."
@@ -71,7 +78,7 @@ def aim_of(place: Place, launch: Launch | None, given: Target | None, matrix: Ma
     pins = [pin for pin in decisive(place.pins) if pin.version or pin.specifier or own is None]
     if pins and (own is None or launch is None or launch.kind in ("trtllm-serve", "app")):
         aim = aim_of_pin(pins[0], None, matrix)
-        return Aim(target=aim.target, at=aim.at, origin=origin if origin.file else aim.at, advice=aim.advice)
+        return replace(aim, origin=origin if origin.file else aim.origin)
     if own:
         return Aim(target=own, at=at, origin=origin)
     if container is None:

@@ -80,18 +80,27 @@ class Model(Struct, kw_only=True):
         return keys[0] if keys and not is_helper else None
 
     @property
+    def chosen_versions(self) -> list[str]:
+        scalars = self.config.scalars("version_policy", "specific", "versions")
+        return [scalar.text for scalar in scalars if scalar.text.isdecimal()]
+
+    @property
     def steps(self) -> list[Word]:
         return [self.word(scalar) for scalar in self.config.scalars("ensemble_scheduling", "step", "model_name")]
 
 
-def read_model(files: ContainerFiles, path: str, fallback: Location, values: Mapping[str, str]) -> Model:
+def read_model(
+    files: ContainerFiles, path: str, fallback: Location, values: Mapping[str, str], config_name: Word | None
+) -> Model:
     """`values` fill placeholders and replace parameters, as --set does."""
-    file, outside = files.stat(join(path, CONFIG)), files.outside(join(path, CONFIG))
+    file = files.stat(join(path, CONFIG))
+    if config_name and (custom := files.stat(join(path, f"configs/{config_name.text}.pbtxt"))).kind == "file":
+        file = custom
+    outside = files.outside(file.path)
     model = Model(
         name=path.rstrip("/").rpartition("/")[2], path=path, at=Location(outside) if outside else fallback, file=file
     )
     versions = sorted((name for name in files.names(path) if re.fullmatch("0|[1-9][0-9]{0,17}", name)), key=int)
-    model.versions = tuple(versions) if versions or not files.hidden(path) else None
     document = files.document(file.path)
     if document is not None:
         model.document = fill(document, values, Location()) if values else document
@@ -107,6 +116,8 @@ def read_model(files: ContainerFiles, path: str, fallback: Location, values: Map
             model.parameters[key.text] = model.word(value or Scalar("string", "", key.line))
     if model.engine_key or model.is_processing:
         model.parameters |= {key: Word(text, model.at) for key, text in values.items() if key in model.parameters}
+    versions = [version for version in versions if version in (model.chosen_versions or versions)]
+    model.versions = tuple(versions) if versions or not files.hidden(path) else None
     code = model.field("default_model_filename")
     if versions:
         model.code = files.stat(join(join(path, versions[-1]), code.text if code else "model.py"))
@@ -114,7 +125,7 @@ def read_model(files: ContainerFiles, path: str, fallback: Location, values: Map
 
 
 def model_folders(files: ContainerFiles, repository: str) -> list[str]:
-    """Triton takes every folder for a model, except hidden ones."""
+    """Without those whose names start with a dot, which no one means for a model."""
     paths = [join(repository, name) for name in files.names(repository) if not name.startswith(".")]
     return [path for path in paths if files.stat(path).kind in ("directory", "dangling", "unreadable")]
 
