@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rebuild.asking import actions, parsed, said
+from tests.rebuild.asking import actions, make_checkpoint, parsed, said
 from tests.support.engines import edit_json, write_engine
 
 FP8_ATTENTION = {"use_fp8_context_fmha": True}
@@ -55,3 +55,14 @@ def test_another_rope_scaling_is_warned_of(dry_run, tmp_path, model):
 def test_a_missing_shard_shows_without_an_index(dry_run, old, model):
     (model / "model.safetensors").rename(model / "model-00001-of-00002.safetensors")
     assert "model-00002-of-00002.safetensors is missing" in said(dry_run(old, status=1))
+
+
+def test_an_input_limit_that_begins_to_count_is_pointed_out(dry_run, engine):
+    assert "Prompts are now limited" in " ".join(dry_run(engine, "trtllm:0.10.0")["notes"])
+    assert "Prompts are now limited" not in " ".join(dry_run(engine, "trtllm:0.11.0")["notes"])
+
+
+def test_what_a_given_checkpoint_changes_is_listed(dry_run, tmp_path, model):
+    source = write_engine(tmp_path / "e", "0.16.0", model={"use_parallel_embedding": True})
+    report = dry_run(source, "triton:25.02", "--checkpoint", make_checkpoint(tmp_path / "c", model), weights=None)
+    assert actions(report)["use_parallel_embedding"] == "changed"

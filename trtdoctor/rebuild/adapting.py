@@ -270,3 +270,9 @@ def _fit_lengths(settings: Settings) -> None:
             settings.refuse("max_seq_len leaves no room for an output.", "Set a larger max_seq_len.")
     elif longest > total:
         settings.require("max_input_len", total, "It cannot exceed max_seq_len.")
+    was_ignored = settings.on("remove_input_padding") and settings.on("context_fmha")
+    if was_ignored and settings.line < (0, 11) <= (settings.origin or settings.line) and longest < total:
+        settings.notes.append(
+            f"Prompts are now limited to max_input_len, {longest}, which the old builder ignored. "
+            "Raise it with --set for longer ones."
+        )

@@ -270,8 +270,11 @@ def _use_checkpoint(plan: Plan, path: str, can_convert: bool) -> bool:
     refuse_on_error(missing)
     plan.checkpoint, plan.checkpoint_dir = path, _input(plan, path, "given-checkpoint")
     plan.weights_bytes = sum(file.size for file in weights.checkpoint_files(storage, path, config))
-    settings.values = {name: value for name, value in settings.values.items() if name not in CONVERSION}
-    settings.values |= conversion_values(config)
+    held = conversion_values(config)
+    for name, form in CONVERSION.items():
+        if name not in CALIBRATION and settings.get(name) != (value := held.get(name, form.value_if_omitted)):
+            settings.account(name, "changed", settings.get(name), value, "The checkpoint fixes it.")
+    settings.values = {name: value for name, value in settings.values.items() if name not in CONVERSION} | held
     settings.architecture = config.architecture
     settings.notes.append(
         "NVIDIA does not promise that a checkpoint builds on another release. If it fails, give --model."
