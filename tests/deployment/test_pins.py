@@ -95,3 +95,11 @@ def test_a_tensorrt_pinned_beside_the_release_counts(site):
 def test_poetrys_list_of_constraints(site):
     text = '[tool.poetry.dependencies]\ntensorrt-llm = [{version = "0.16.0", python = "^3.10"}]\n'
     assert errors(site.check(text, "pyproject.toml", path="store/engine")) == ["tensorrt-version"]
+
+
+@pytest.mark.parametrize(
+    ("pin", "verdict"), [("tensorrt==10.8.0.43", "compatible"), ("tensorrt==10.9.0.34", "unknown")]
+)
+def test_a_library_installed_over_an_images_own(site, pin, verdict):
+    text = f"FROM nvcr.io/nvidia/tritonserver:25.02-trtllm-python-py3\nRUN pip install {pin}\n"
+    assert site.check(text, "Dockerfile", path="store/engine").verdict == verdict

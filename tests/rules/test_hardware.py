@@ -1,9 +1,11 @@
+import shlex
+
 import pytest
 
 import trtdoctor
 from tests.support.engines import write_engine
 from tests.support.plans import GIB, write_plan
-from tests.support.reports import errors, findings, only, undecided, warnings
+from tests.support.reports import commands, errors, findings, only, undecided, warnings
 
 
 @pytest.mark.parametrize(
@@ -109,3 +111,11 @@ def test_driver(tmp_path, driver, gpu, verdict, severities):
     report = trtdoctor.check(write_engine(tmp_path, "1.2.0"), target="triton:26.03", gpu=gpu, driver=driver)
     assert report.verdict == verdict
     assert [one.severity for one in findings(report) if one.rule == "driver-version"] == severities
+
+
+def test_every_rebuild_command_asks_no_more_than_the_gpus_have(tmp_path, model, cli):
+    engine = write_engine(tmp_path / "e", "0.16.0", sm=90, tp=2, quant="FP8", kv_quant="FP8")
+    report = trtdoctor.check(engine, target="tgi:3.3.4", gpu="a2-highgpu-1g", tokenizer=model)
+    assert errors(report) == ["gpu-arch", "gpu-count", "quantization-support", "tensorrt-version"]
+    (pasted,) = {commands(finding.remedy)[-1] for finding in findings(report, "error")}
+    assert cli(*shlex.split(pasted)[1:], "--dry-run", "--runner", "docker").status == 0

@@ -6,7 +6,7 @@ from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.rebuild.settings import Settings
 from trtdoctor.results import Finding, Location, Quantization, Severity
 from trtdoctor.rules.case import finding
-from trtdoctor.rules.hardware import features
+from trtdoctor.rules.needs import features
 from trtdoctor.wording import listing, sm_text
 
 FP8_ROWWISE = "FP8_PER_CHANNEL_PER_TOKEN"

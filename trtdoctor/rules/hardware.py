@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from trtdoctor.engine.plan import Plan
-from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.matrix.gpus import Gpu, describe_need, fits_memory
-from trtdoctor.matrix.rows import QuantizationRow
 from trtdoctor.matrix.versions import numbers
-from trtdoctor.results import Finding, Location, Quantization, Severity
+from trtdoctor.results import Finding, Location, Severity
 from trtdoctor.rules import remedies
-from trtdoctor.rules.case import Case, Outcomes, finding, has_error, not_asked, undecided
-from trtdoctor.wording import counted, listing, remedy, size_text, sm_text
+from trtdoctor.rules.case import Case, Outcomes, finding, not_asked, undecided
+from trtdoctor.rules.needs import features
+from trtdoctor.wording import counted, listing, size_text, sm_text
 
 _GPU_RULES = ("gpu-arch", "gpu-model", "quantization-support")
 _PLATFORM_NAMES = {
@@ -70,10 +69,7 @@ def _other_architecture(case: Case, gpu: Gpu, plan: Plan) -> Finding:
     assert plan.device is not None
     need = describe_need(plan.device.sm, plan.hardware_compatibility, case.matrix)
     message = f"The plan runs on {need}, but the GPU is {_named(gpu)}."
-    rebuild = remedies.rebuild(case, f"Rebuild it on {gpu.name}")
-    if has_error(_quantization(case, gpu)):
-        rebuild = remedy(f"Rebuild it on {gpu.name} with a quantization and dtype that this GPU has.")
-    advice = remedies.either(f"Serve it on {need}.", rebuild)
+    advice = remedies.either(f"Serve it on {need}.", remedies.rebuild(case, f"Rebuild it on {gpu.name}"))
     return finding("gpu-arch", "error", plan.file.path, message, advice, sm_text(plan.device.sm), sm_text(gpu.sm))
 
 
@@ -119,18 +115,6 @@ def _same_model(case: Case, gpu: Gpu) -> Outcomes:
     yield finding("gpu-model", "warning", plan.file.path, message, advice, size_text(built), sizes)
 
 
-def features(
-    dtype: str | None, quantization: Quantization, matrix: Matrix
-) -> Iterator[tuple[str, str, QuantizationRow | None]]:
-    """What an engine asks of a GPU: each feature's name, its key in config.json, and its row if it has one."""
-    if dtype and dtype != "float32":
-        yield dtype, "dtype", matrix.quantization(dtype)
-    if quantization.weights:
-        yield quantization.weights, "quant_algo", matrix.quantization(quantization.weights)
-    if cache := quantization.kv_cache:
-        yield f"a KV cache in {cache}", "kv_cache_quant_algo", matrix.quantization(f"kv_cache:{cache}")
-
-
 def _quantization(case: Case, gpu: Gpu) -> Outcomes:
     config = case.engine.config
     if config is None:
@@ -149,7 +133,7 @@ def _quantization(case: Case, gpu: Gpu) -> Outcomes:
             unlisted.append((name, key))
     if lacking:
         message = f"The GPU is {_named(gpu)}, but {listing([text for text, _, _ in lacking])}."
-        advice = "Serve it on a newer GPU, or rebuild it with a quantization and dtype that this GPU has."
+        advice = remedies.either("Serve it on a newer GPU.", remedies.rebuild(case, "Rebuild it without that"))
         where = case.in_config(lacking[0][1])
         yield finding("quantization-support", "error", where, message, advice, lacking[0][2], sm_text(gpu.sm))
     elif unlisted:
@@ -176,10 +160,7 @@ def gpu_count(case: Case) -> Outcomes:
         message = f"The engine has {counted(ranks, 'rank')} and needs a GPU for each, but gets {counted(count, 'GPU')}."
         advice = f"Give the server {counted(ranks, 'GPU')}."
         if count:
-            smaller = max(size for size in range(1, count + 1) if ranks % size == 0)
-            config = case.engine.config
-            settings = [f"tp_size={smaller}", *(["pp_size=1"] if config and config.pp != 1 else [])]
-            advice = remedies.either(advice, remedies.rebuild(case, "Rebuild it for fewer, if it fits", *settings))
+            advice = remedies.either(advice, remedies.rebuild(case, "Rebuild it for fewer, if it fits"))
         yield finding("gpu-count", "error", case.in_config("world_size"), message, advice, count, ranks)
 
 

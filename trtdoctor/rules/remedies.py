@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from trtdoctor.matrix.catalog import Target
 from trtdoctor.rules.case import Case
+from trtdoctor.rules.needs import settings_that_fit
 from trtdoctor.wording import command, listing, operand, remedy
 
 MODEL_PLACEHOLDER = "MODEL"
@@ -48,7 +49,8 @@ def rebuild(case: Case, sentence: str = "Rebuild the engine", *settings: str) ->
     model = _model(case)
     argv = ["trtdoctor", "rebuild", operand(engine.path), "--target", _target_name(case), "--model", model]
     argv += ["--gpu", deployment.gpu.given] if deployment.gpu else []
-    argv += [word for setting in settings for word in ("--set", setting)]
+    by_name = {setting.partition("=")[0]: setting for setting in (*settings_that_fit(case), *settings)}
+    argv += [word for setting in by_name.values() for word in ("--set", setting)]
     return remedy(
         _ask(sentence, model), command(*argv, *deployment.repeated_flags, "--output", beside(engine.path, "rebuilt"))
     )

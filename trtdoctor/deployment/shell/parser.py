@@ -345,11 +345,13 @@ class _Parser:
                 return Literal(opaque("${...}"), True)
             return Parameter(match[2], quoted, match[4] or "", operand, match[3], match[1] or "")
         if self.at("'") and not quoted:
-            return Literal(re.sub(r"\\(x[0-9a-fA-F]{2}|.)", _unescape, self._until("'", escapes=True)), True)
+            return Literal(re.sub(r"((?:\\x[0-9a-fA-F]{2})+)|\\(.)", _unescape, self._until("'", escapes=True)), True)
         name = self.take(_NAME)
         return Parameter(name[0], quoted) if name else Literal("$", quoted)
 
 
 def _unescape(match: re.Match[str]) -> str:
-    code = match[1]
-    return chr(int(code[1:], 16) or 32) if len(code) == 3 else _ESCAPES.get(code, code)
+    if match[1] is None:
+        return _ESCAPES.get(match[2], match[2])
+    # A run of escapes spells the bytes of UTF-8.
+    return bytes.fromhex(match[1].replace("\\x", "")).replace(b"\0", b" ").decode(errors="surrogateescape")

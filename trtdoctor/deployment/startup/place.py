@@ -47,6 +47,7 @@ class Place:
         self.faults: list[Fault] = []
         self.gaps: list[Skipped] = []
         self.pins: list[Pin] = []
+        self.tensorrt_pins: list[Pin] = []  # of the last install that names TensorRT itself
         self.unfollowed: list[Word] = []  # programs of which nothing is known
         self.writer: Word | None = None
         self.editor: Word | None = None
@@ -192,6 +193,7 @@ class Place:
     def _install(self, pins: Sequence[Pin]) -> None:
         """A later install replaces an earlier one's release, or only its TensorRT."""
         self.pins = decisive(pins) or decisive([*self.pins, *pins])
+        self.tensorrt_pins = [pin for pin in pins if pin.runtime == "tensorrt"] or self.tensorrt_pins
 
     def _install_project(self, call: Call, name: str) -> Outcome:
         if project := self.files.document(call.path(name)):

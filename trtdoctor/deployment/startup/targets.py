@@ -12,6 +12,7 @@ from trtdoctor.deployment.startup.place import Place
 from trtdoctor.deployment.words import gap
 from trtdoctor.matrix.catalog import Matrix, Target
 from trtdoctor.matrix.targets import resolve_release
+from trtdoctor.matrix.versions import minor
 from trtdoctor.results import Finding, Location, Skipped
 
 NAME_IT = "Say what it holds with --target, or with an image pattern in the settings."
@@ -66,6 +67,16 @@ def aim_of_pin(pin: Pin, given: Target | None, matrix: Matrix) -> Aim:
     return Aim(target=Target(name=package, runtime=None, unlisted=reason), at=pin.at, origin=pin.at, advice=advice)
 
 
+def _may_replace(pin: Pin, own: Target, matrix: Matrix) -> bool:
+    """Whether a compiled server finds pip's libraries in place of its own depends on how its image was built."""
+    if own.runtime not in _IN_PYTHON or not pin.version:
+        return False
+    if pin.runtime == "tensorrt":
+        library = matrix.tensorrt_library(pin.version)
+        return bool(own.tensorrt and library and not f"{own.tensorrt}.".startswith(f"{library}."))
+    return pin.runtime == "trtllm" and minor(pin.version) != minor(own.trtllm)
+
+
 def aim_of(place: Place, launch: Launch | None, given: Target | None, matrix: Matrix) -> Aim:
     container, own = place.container, place.image.target
     origin = container.at if container else launch.program.at if launch else Location()
@@ -74,11 +85,18 @@ def aim_of(place: Place, launch: Launch | None, given: Target | None, matrix: Ma
         fitting = _RUNTIMES.get(launch.kind, ("triton", "tensorrt")) if launch else (given.runtime,)
         is_other = given.runtime is not None and given.runtime not in fitting
         return Aim(target=given, at=at, origin=origin, is_given=True, is_other_runtime=is_other)
-    # pip leaves an installed package alone when it is asked for no version, and cannot change a compiled server.
+    # pip leaves an installed package alone when it is asked for no version.
     pins = [pin for pin in decisive(place.pins) if pin.version or pin.specifier or own is None]
     if pins and (own is None or launch is None or launch.kind in ("trtllm-serve", "app")):
         aim = aim_of_pin(pins[0], None, matrix)
         return replace(aim, origin=origin if origin.file else aim.origin)
+    installed = (*place.pins, *place.tensorrt_pins)
+    if own and (pin := next((pin for pin in installed if _may_replace(pin, own, matrix)), None)):
+        reason = (
+            f"pip installs version {pin.version} over what {own.name} ships, so which the server loads is not known."
+        )
+        advice = "Remove that pin and use the image that has it, or say what the server loads with --target."
+        return Aim(target=Target(name=own.name, runtime=None, unlisted=reason), at=pin.at, origin=origin, advice=advice)
     if own:
         return Aim(target=own, at=at, origin=origin)
     if container is None:
