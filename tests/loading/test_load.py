@@ -68,6 +68,39 @@ def test_a_failure_to_generate_is_explained(runtime, engine):
     assert (errors(report), result.evidence, result.load.plans_loaded) == (["trtllm-version"], "predicted", 1)
 
 
+def test_an_engine_built_for_beams_generates(runtime, tmp_path):
+    runtime("llm")
+    assert load(write_engine(tmp_path / "e", build={"max_beam_width": 4}))[1].load.outcome == "generated"
+
+
+def test_a_broken_installation_is_no_fault_of_the_engine(runtime, tmp_path, engine):
+    write(tmp_path / "site/torch.py", "raise RuntimeError('half installed')")
+    runtime(tmp_path / "site", "llm")
+    report, result = load(engine)
+    assert report.verdict == "unknown" and "half installed" in result.load.detail
+
+
+def test_memory_that_the_servers_settings_would_save_proves_nothing(runtime, engine):
+    runtime("llm", generation="CUDA out of memory")
+    assert errors(load(engine, target="triton:25.02")[0]) == ["memory"]
+    assert load(engine, target="triton:25.02", set={"max_attention_window_size": 64})[0].verdict == "unknown"
+
+
+@pytest.mark.parametrize(("path", "file"), [("lora/0", "lora/0"), ("../lora", "../lora/adapter_model.safetensors")])
+def test_an_adapter_that_may_run_code_needs_trust(runtime, tmp_path, path, file):
+    runtime("llm")
+    engine = write_engine(tmp_path / "e", build={"lora_config": {"lora_dir": [path]}}, plugins={"lora_plugin": "auto"})
+    write(engine / file, "weights")
+    _, result = load(engine)
+    assert result.load.outcome == "deserialized" and "--trust-plans" in result.load.detail
+
+
+def test_a_section_of_an_unknown_kind_needs_trust(runtime, tmp_path):
+    calls = runtime()
+    write_plan(tmp_path / "new.engine", sections=["CODE"])
+    assert load(tmp_path / "new.engine")[1].load.outcome == "not-tried" and not calls()
+
+
 def test_a_refusal_that_was_not_foreseen_is_explained(runtime, engine):
     runtime(answer=OTHER_GPU)
     finding = only(load(engine)[0], "gpu-arch")
@@ -105,6 +138,8 @@ def test_a_hang_is_ended_and_proves_nothing(runtime, engine):
         {"answer": "Cannot find plugin: GPTAttention, version: 1"},
         {"answer": "CUDA initialization failure with error: 35"},
         {"answer": OTHER_GPU},
+        {"answer": "killed"},
+        {"answer": "other-interface"},
     ],
 )
 def test_a_machine_unlike_the_deployment_proves_nothing(runtime, engine, behaviour):

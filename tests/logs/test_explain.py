@@ -2,6 +2,7 @@
 import gzip
 import io
 import sys
+import time
 
 import pytest
 from hypothesis import given
@@ -128,12 +129,81 @@ def test_warnings_of_a_healthy_start_are_no_errors():
         "E0412 10:00:03.0 1 x.cc:1] odd",
         "RuntimeError: odd",
         "Killed",
+        "[host:1] *** Process received signal ***",
+        "Signal (6) received.",
+        "Aborted",
+        "Illegal instruction",
+        "    Exit Code:    137",
+        "llm   Exited (139) 3 seconds ago",
+        "FATAL: odd",
+        "CRITICAL:root:odd",
+        "Exception: odd",
+        "AssertionError",
+        "free(): invalid pointer",
+        "Stub process 'tensorrt_llm_0_0' is not healthy.",
+        "Triton Server Version 2.49.0",
     ],
 )
 @pytest.mark.parametrize("distance", [0, 20_000])
 def test_a_start_followed_by_an_unknown_failure_is_not_healthy(after, distance):
     explanation = explain(STARTED + FILLER * distance + after + "\n")
     assert explanation.verdict == "unrecognised" and distance + 2 in [line.line for line in explanation.lines]
+
+
+@pytest.mark.parametrize("after", ["Signal (15) received.", "    Exit Code:    0", "OOMKilled: false", "sigillum"])
+def test_an_orderly_stop_is_healthy(after):
+    assert explain(STARTED + after + "\n").verdict == "healthy"
+
+
+def test_the_last_of_many_launches_decides():
+    restarts = (TRITON + STARTED + FILLER * 200) * 100
+    assert explain(restarts).verdict == "healthy"
+    assert "ends before it finished" in explain(restarts + TRITON).summary
+
+
+@pytest.mark.parametrize("lead", ["[TensorRT-LLM][WARNING][3] ", "Parameter quant_algo cannot be read from json:\n"])
+def test_a_warning_stays_one_when_ranks_write_it(lead):
+    log = lead + "[json.exception.type_error.302] type must be string, but is null\n" + OTHER_GPU
+    assert [finding.rule for finding in explain(log).findings] == ["gpu-arch"]
+
+
+def test_a_banner_that_goes_on_in_compatibility_mode_is_no_cause():
+    banner = "WARNING: CUDA Minor Version Compatibility mode ENABLED.\n"
+    banner += "  [[System has unsupported display driver / cuda driver combination cuInit()=803]]\n"
+    assert rules(explain(banner + OTHER_GPU)) == ["gpu-arch"]
+
+
+@pytest.mark.parametrize("success", ["Total time of building all engines", "Engine generation completed in 9 seconds."])
+def test_what_was_survived_is_not_the_cause_of_a_later_crash(success):
+    survived = BUILDING + OUT_OF_MEMORY + success + "\n"
+    assert rules(explain(survived + OTHER_GPU + DESERIALIZE)) == ["gpu-arch"]
+    assert explain(survived + "Traceback (most recent call last):\nValueError: odd\n").verdict == "unrecognised"
+
+
+def test_harmless_matches_do_not_crowd_out_the_cause():
+    assert rules(explain("KeyError: 'other'\n" * 200 + "KeyError: 'builder_config'\n")) == ["config-schema"]
+    build = BUILDING + OUT_OF_MEMORY * 200 + "Total time of building all engines\n"
+    assert explain(build + OUT_OF_MEMORY + DESERIALIZE).findings[0].location.line == 203
+
+
+def test_versions_do_not_explain_the_crash_of_an_engine_that_had_loaded():
+    opened, crash = TRITON + BUILT.format("0.10.0"), "Segmentation fault\n"
+    assert rules(explain(opened + STARTED + crash)) == []
+    assert rules(explain(STARTED + opened + crash)) == ["tensorrt-version"]
+
+
+@pytest.mark.parametrize(
+    ("flood", "ending", "rule"),
+    [
+        ("CUDA runtime error in ", "f(): out of memory", "memory"),
+        ("failed to load 'a' version ", "1: Invalid argument: odd", "triton-config"),
+    ],
+)
+def test_a_flood_of_near_matches_is_quick_and_hides_nothing(flood, ending, rule):
+    near_misses = (flood * 4000 + "z" * 400 + ending + "z" * 400) * 50
+    began = time.process_time()
+    explanation = explain(near_misses + flood * 4000 + ending)
+    assert rules(explanation) == [rule] and time.process_time() - began < 3
 
 
 def test_a_server_that_listens_without_its_model_is_not_healthy():

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from tests.support.logs import DESERIALIZE, ERRORS, FORMS, explain, rules, words
-from trtdoctor.logs.scan import Scan
 from trtdoctor.logs.signatures import Text, signatures
+from trtdoctor.logs.window import flatten
 from trtdoctor.rules.catalog import RULES
 
 DATA = signatures()
@@ -35,11 +35,11 @@ def test_every_error_is_named_in_every_form(form):
 
 def test_every_text_in_the_data_can_match():
     samples = {"number": "12", "version": "1.2.3"}
-    for signature in (one for one in (*DATA.fact, *DATA.start, *DATA.cause) if not one.regex):
+    for signature in (one for one in (*DATA.fact, *DATA.launch, *DATA.start, *DATA.cause) if not one.regex):
         for template in signature.texts:
             line = re.sub(r"\{\w*:?(\w*)\}", lambda field: samples.get(field[1], "value"), template)
             assert Text(signature, template).literals[0], template
-            assert Scan([line.encode()]).hits((signature,)), template
+            assert Text(signature, template).pattern.search(flatten(line.encode())), template
 
 
 def test_meanings_use_the_rules_of_check_and_have_a_remedy():

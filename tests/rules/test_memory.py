@@ -87,6 +87,7 @@ def test_the_fraction_and_the_cap_size_the_cache(build):
     engine, fraction = build(gib=10), "kv_cache_free_gpu_mem_fraction"
     assert estimate(engine, set={fraction: 0.45}).tokens == pytest.approx(estimate(engine).tokens / 2, abs=32)
     assert severity(engine, set={fraction: 1}) == "error"
+    assert estimate(engine, set={fraction: 2}) is None
     assert severity(engine, set={"max_tokens_in_paged_kv_cache": 10**6}) == "error"
     assert severity(engine, set={"max_tokens_in_paged_kv_cache": 10**6, fraction: 0.5}) is None
     assert severity(engine, set={"max_tokens_in_paged_kv_cache": "${unfilled}"}) is None

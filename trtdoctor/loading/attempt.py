@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from trtdoctor.deployment import machine
 from trtdoctor.loading.process import Run, run_worker
-from trtdoctor.loading.trust import linked_folder, why_not_to_load
+from trtdoctor.loading.trust import linked_folder, why_not_to_load, why_not_to_read_adapters
 from trtdoctor.logs.explain import explain_log
 from trtdoctor.logs.results import Explanation
 from trtdoctor.matrix.versions import relation
@@ -19,6 +19,12 @@ from trtdoctor.wording import counted, shorten, sm_text
 DEFAULT_SECONDS = 600.0
 # Faults of this machine, which the engine's server need not share.
 _MACHINE_RULES = ("driver-version", "gpu-count", "load")
+# The server's ways to need less memory, which the runner here is not given.
+_MEMORY_SETTINGS = (
+    *("gpu_weights_percent", "max_attention_window_size", "max_kv_cache_length", "max_tokens_in_paged_kv_cache"),
+    *("kv_cache_free_gpu_mem_fraction", "kv_cache_free_gpu_memory_fraction"),
+)
+_KILLED = -9
 _LEAN_LIMIT = "Unexpected call to stub"
 
 
@@ -61,6 +67,8 @@ def _deserialized(case: Case, run: Run, seconds: float) -> Attempt:
         if differences:
             return Attempt(replace(load, detail=f"{took}, but {differences}"))
         warnings = [one for one in _explain(case, run).findings if one.severity == "warning"]
+        if case.deployment.gpu and case.deployment.gpu.given != "local":
+            warnings = [one for one in warnings if one.rule != "gpu-model"]  # that is about this machine's GPU
         findings = tuple(replace(one, location=Location(plans[0].file.path)) for one in warnings)
         return Attempt(replace(load, outcome="deserialized", detail=took), findings, took_every_plan=True)
     explanation = _explain(case, run)
@@ -98,14 +106,26 @@ def _why_no_proof(case: Case, run: Run, explanation: Explanation) -> str | None:
     target, runtime, broken = case.deployment.target, run.first("runtime"), run.first("no-plugins")
     is_lean = runtime is not None and "lean" in runtime.text
     said = " ".join(message for event in run.all("refused") for message in event.messages)
-    if run.status is None and not said:
-        return "it may only be slow; raise --load-timeout"
+    if not run.first("refused") and (reason := _why_unfinished(run, explanation)):
+        return reason
     if _LEAN_LIMIT in said or (is_lean and "plugin-missing" in rules and not (target and target.name == "local")):
         return "the lean runtime lacks a layer or a plugin that the plan uses"
     wants_llm = case.server is not None or (target is None and case.engine.config is not None)
     if "plugin-missing" in rules and wants_llm and not run.first("plugins"):
         return broken.text if broken else "TensorRT-LLM's plugins are not installed here"
     return _machine_fault(case, explanation)
+
+
+def _why_unfinished(run: Run, explanation: Explanation) -> str | None:
+    """An end that the engine did not bring about."""
+    if explanation.verdict == "error":
+        return None
+    if run.status is None:
+        return "it may only be slow; raise --load-timeout"
+    if run.status == _KILLED:
+        return "it was killed from outside, as happens when this machine's own memory runs out"
+    unusable = run.first("unusable")
+    return f"the installed packages could not be used ({shorten(unusable.text, 200)})" if unusable else None
 
 
 def _machine_fault(case: Case, explanation: Explanation) -> str | None:
@@ -153,8 +173,8 @@ def _why_not_to_generate(case: Case, has_llm: bool, is_trusted: bool) -> str | N
         return "this kind of engine needs more than a prompt"
     if config.plugins.get("lora_plugin") and not config.lora_paths:
         return "TensorRT-LLM's runner needs a LoRA adapter for this engine"
-    if not is_trusted and any(file.file.name.endswith((".bin", ".nemo")) for file in engine.weights):
-        return "its LoRA adapter is a pickle, which can run code (--trust-plans allows that)"
+    if not is_trusted and (reason := why_not_to_read_adapters(engine)):
+        return reason
     if ranks > 1 and shutil.which("mpirun") is None:
         return f"its {ranks} ranks need mpirun"
     try:
@@ -164,6 +184,18 @@ def _why_not_to_generate(case: Case, has_llm: bool, is_trusted: bool) -> str | N
     return f"it needs {ranks} GPUs and this machine has {count}" if count and count < ranks else None
 
 
+def _why_generation_is_no_proof(case: Case, run: Run, explanation: Explanation) -> str | None:
+    if reason := _machine_fault(case, explanation) or _why_unfinished(run, explanation):
+        return reason
+    if not run.first("session"):
+        return f"it had not opened the engine yet{_words(explanation)}"
+    if any(one.rule == "memory" and one.severity == "error" for one in explanation.findings):
+        settings = filter(None, map(case.deployment.named, _MEMORY_SETTINGS))
+        if given := next((setting for setting in settings if setting.origin == "user"), None):
+            return f"it ran out of memory without the server's {given.name}"
+    return None
+
+
 def _generate(case: Case, attempt: Attempt, seconds: float) -> Attempt:
     engine, config, load = case.engine, case.engine.config, attempt.load
     assert config is not None and engine.config_file is not None
@@ -171,13 +203,16 @@ def _generate(case: Case, attempt: Attempt, seconds: float) -> Attempt:
     session = "ModelRunnerCpp" if batches and not case.deployment.is_on("python_session") else "ModelRunner"
     ranks = len(engine.plans)
     launcher = ["mpirun", "-n", str(ranks), "--allow-run-as-root", "--oversubscribe"] if ranks > 1 else []
-    with linked_folder(engine) as folder, run_worker(["generate", session, folder], seconds, launcher) as run:
+    has_beams = (config.limits["max_beam_width"] or 1) > 1
+    with (
+        linked_folder(engine) as folder,
+        run_worker(["generate", session, folder, has_beams], seconds, launcher) as run,
+    ):
         if generated := run.first("generated"):
             detail = f"{load.detail} and generated {counted(len(generated.tokens), 'token')}"
             return replace(attempt, load=replace(load, outcome="generated", detail=detail, tokens=generated.tokens))
         explanation = _explain(case, run)
         load = replace(load, detail=f"{load.detail}, and then {_ending(run, seconds)} while generating")
-        doubt = "it may only be slow; raise --load-timeout" if run.status is None else None
-        if doubt := _machine_fault(case, explanation) or (doubt if explanation.verdict != "error" else None):
+        if doubt := _why_generation_is_no_proof(case, run, explanation):
             return Attempt(replace(load, outcome="inconclusive", detail=f"{load.detail}; {doubt}"))
         return _failure(load, run, explanation, engine.path)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from trtdoctor.engine.directory import Engine
 
+_SECTIONS_WITHOUT_CODE = frozenset({"ENGN", "WGHT"})
+
 
 def why_not_to_load(engine: Engine, is_trusted: bool) -> str | None:
     if not engine.plans:
@@ -22,8 +24,19 @@ def why_not_to_load(engine: Engine, is_trusted: bool) -> str | None:
         if plan.embeds_plugins or plan.embeds_runtime:
             code = "a plugin library" if plan.embeds_plugins else "its own runtime"
             return f"{name} carries {code}, which TensorRT would run; if you trust it, add --trust-plans"
-        if plan.kind in ("plan", "tensorrt-rtx") and plan.sections is None:
+        is_plain = plan.sections is not None and _SECTIONS_WITHOUT_CODE.issuperset(plan.sections)
+        if plan.kind in ("plan", "tensorrt-rtx") and not is_plain:
             return f"whether {name} carries code cannot be read; if you trust it, add --trust-plans"
+    return None
+
+
+def why_not_to_read_adapters(engine: Engine) -> str | None:
+    """Whatever is not safetensors goes to pickle, and a path out of the folder leads to files nobody examined."""
+    names = [one.file.name for one in engine.weights if one.purpose == "lora"]
+    if not all(name in ("adapter_config.json", "adapter_model.safetensors") for name in names):
+        return "its LoRA adapter is a pickle, which can run code (--trust-plans allows that)"
+    if engine.config and any(".." in path.split("/") for path in engine.config.lora_paths):
+        return "its LoRA adapter lies outside its folder (--trust-plans allows that)"
     return None
 
 

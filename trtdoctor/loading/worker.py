@@ -1,7 +1,7 @@
 """The process that touches NVIDIA's libraries. It is run by path, and imports nothing of trtdoctor.
 
 Usage: worker.py EVENTS deserialize PLUGINS HOST_CODE PLAN...
-       worker.py EVENTS generate SESSION FOLDER
+       worker.py EVENTS generate SESSION FOLDER HAS_BEAMS
 
 Each step appends one JSON line to EVENTS, so that the parent knows how far a crash got.
 """
@@ -84,13 +84,16 @@ def loads(runtime: Any, path: str) -> bool:
     return runtime.deserialize_cuda_engine(data) is not None
 
 
-def generate(session: str, folder: str) -> None:
+def generate(session: str, folder: str, has_beams: bool) -> None:
     import tensorrt_llm
     import tensorrt_llm.runtime
 
     torch = importlib.import_module("torch")
     rank = tensorrt_llm.mpi_rank()
-    runner = getattr(tensorrt_llm.runtime, session).from_dir(engine_dir=folder, rank=rank)
+    # The executor refuses a request whose beam width is not its own.
+    options = {"max_beam_width": 1} if has_beams and session == "ModelRunnerCpp" else {}
+    tell("session", text=session)
+    runner = getattr(tensorrt_llm.runtime, session).from_dir(engine_dir=folder, rank=rank, **options)
     prompt = [torch.tensor(PROMPT, dtype=torch.int32)]
     outputs = runner.generate(
         prompt, max_new_tokens=NEW_TOKENS, end_id=0, pad_id=0, return_dict=True, output_sequence_lengths=True
@@ -100,8 +103,17 @@ def generate(session: str, folder: str) -> None:
         tell("generated", tokens=[int(token) for token in outputs["output_ids"][0][0][len(PROMPT) : length]])
 
 
+def main() -> None:
+    try:
+        if sys.argv[2] == "generate":
+            generate(sys.argv[3], sys.argv[4], sys.argv[5] == "True")
+        else:
+            deserialize(sys.argv[3] == "True", sys.argv[4] == "True", sys.argv[5:])
+    except (ImportError, AttributeError, TypeError, MemoryError) as error:
+        # These come from the installation, or from a release whose calls differ from those made here.
+        tell("unusable", text=f"{type(error).__name__}: {error}")
+        raise
+
+
 if __name__ == "__main__":
-    if sys.argv[2] == "deserialize":
-        deserialize(sys.argv[3] == "True", sys.argv[4] == "True", sys.argv[5:])
-    else:
-        generate(sys.argv[3], sys.argv[4])
+    main()

@@ -1,6 +1,7 @@
 """From the signatures that a log holds to findings: one for each cause, and none for what follows from it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -40,10 +41,14 @@ class Cause(Struct, frozen=True):
 
 def interpret(hits: list[Hit], known: Mapping[str, str]) -> list[Cause]:
     causes = []
+    with_values: defaultdict[str | None, list[Hit]] = defaultdict(list)
+    for hit in hits:
+        if hit.signature.rule and hit.values:
+            with_values[hit.signature.rule].append(hit)
     for hit in hits:
         # One error often takes several lines, each with some of its values.
-        near = [other for other in hits if abs(other.line.line - hit.line.line) <= _SAME_ERROR_LINES]
-        kin = [other for other in near if other.signature.rule == hit.signature.rule and other.signature.rule]
+        same_rule = with_values[hit.signature.rule]
+        kin = [other for other in same_rule if abs(other.line.line - hit.line.line) <= _SAME_ERROR_LINES]
         values = {name: value for other in reversed(kin) for name, value in other.values.items()}
         values = _with_derived({**values, **known, **hit.values})
         for meaning in (*hit.signature.variants, hit.signature):
@@ -67,9 +72,10 @@ def _with_derived(values: dict[str, str]) -> dict[str, str]:
 def first_causes(causes: list[Cause]) -> list[Cause]:
     """In the log's order. For each rule, an error that gives details wins over one that does not."""
     by_rule: dict[str, Cause] = {}
+    latest_first = sorted(causes, key=lambda cause: -cause.hit.position)
+    first_errors = {cause.rule: cause.hit.position for cause in latest_first if cause.is_error}
     for cause in sorted(causes, key=lambda cause: (not cause.is_error, cause.hit.signature.vague)):
-        errors = (other for other in causes if other.is_error and other.rule != cause.rule)
-        earlier = {other.rule for other in errors if other.hit.position <= cause.hit.position}
+        earlier = {rule for rule, position in first_errors.items() if position <= cause.hit.position} - {cause.rule}
         if cause.rule and not earlier.intersection(cause.hit.signature.follows):
             by_rule.setdefault(cause.rule, cause)
     return sorted(by_rule.values(), key=lambda cause: (not cause.is_error, cause.hit.position))

@@ -21,6 +21,9 @@ _PREFIX = re.compile(
     ){1,4}""",
     re.VERBOSE,
 )
+# Whatever stands before a row that continues a cell of Triton's status table is a prefix, known or not.
+_EMPTY_VERSION_CELL = b" |         | "
+_BEFORE_A_ROW = re.compile(rb"\n(?!\|)[^\n]{1,200}?(?=\| {2,80}\| {9}\| )")
 _SAMPLE, _LONG = 1 << 10, 1 << 16
 _JSON_LINE = re.compile(rb'\n\{ ?"[^\n]*')
 _MESSAGE_KEYS = frozenset(
@@ -34,7 +37,7 @@ _WINDOWS_PATH = re.compile(rb":\\(?<=\b[A-Za-z]:\\)")
 _TYPOGRAPHY = {
     typed.encode(): plain.encode()
     for typed, plain in zip("\u2018\u2019\u201c\u201d\u2502\u00a0\u202f", "''\"\"|  ", strict=True)
-}
+} | {"\ufffd".encode(): b"", "\u200b".encode(): b""}
 _ENTITIES = {b"&quot;": b'"', b"&#39;": b"'", b"&#x27;": b"'", b"&lt;": b"<", b"&gt;": b">"}
 
 
@@ -42,9 +45,13 @@ def clean(piece: bytes) -> bytes:
     """Each step runs only where a quick look finds work for it, as most logs need few of them."""
     if b"\r" in piece:
         piece = piece.replace(b"\r\n", b"\n").replace(b"\r", SOFT_BREAK if b"\n" in piece else b"\n")
+    if not piece.isascii():
+        piece = piece.decode("utf-8", "ignore").encode()
     text = _without_prefixes(_without_colour(b"\n" + piece))
     if b"{" in text and b"\n{" in text:
         text = _without_prefixes(_without_colour(_JSON_LINE.sub(_json_message, text)))
+    if b"|" in text and _EMPTY_VERSION_CELL in text:
+        text = _BEFORE_A_ROW.sub(b"\n", text)
     if b"\\" in text:
         text = _replace(text, _ESCAPES if _WINDOWS_PATH.search(text) else _ESCAPES | _ESCAPED_SPACE)
     if not text.isascii():

@@ -38,7 +38,8 @@ def explain_log(
     named = first_causes(causes)
     named = [_by_versions(cause, knowledge) if cause.rule == "config-schema" else cause for cause in named]
     if not any(cause.is_error for cause in named):
-        named += [told for cause in failures if (told := _by_versions(cause, knowledge)).rule][:1]
+        on_loading = [cause for cause in failures if not _engine_had_loaded(cause, scan)]
+        named += [told for cause in on_loading if (told := _by_versions(cause, knowledge)).rule][:1]
     named = first_causes(named)
     path = engines[0].path if engines else engine_path
     findings = [to_finding(cause, knowledge, name, path, cause.meaning.severity) for cause in named]
@@ -58,10 +59,11 @@ def explain_log(
     lines = [cause.hit.line for cause in named]
     if any(one.severity == "error" for one in findings):
         verdict, lines = "error", lines + [cause.hit.line for cause in open_ended]
-    elif scan.start and not (failures or scan.trouble or source.damage):
+    elif scan.start and not (failures or scan.trouble or scan.unfinished_launch or source.damage):
         verdict, lines = "healthy", [*lines, scan.start.line]
     else:
         ends = [cause.hit for cause in failures[:1]] + ([scan.trouble] if scan.trouble else [])
+        ends = ends or ([scan.unfinished_launch] if scan.start and scan.unfinished_launch else [])
         lines += [hit.line for hit in ends] + scan.notable.best()
     return Explanation(
         verdict=verdict,
@@ -76,15 +78,26 @@ def explain_log(
 
 def _without_survived(causes: list[Cause], scan: Scan) -> list[Cause]:
     """A builder that runs out of memory on one tactic tries another, and prints the same error."""
-    if scan.start is None or any(cause.rule is None for cause in causes):
-        return causes
-    start = scan.start.position
+    data = signatures()
+    successes = [*scan.hits(data.start), *(hit for hit in scan.hits(data.fact) if "plan_built" in hit.signature.sets)]
+    outcomes = [(hit.position, True) for hit in successes]
+    outcomes = sorted(outcomes + [(cause.hit.position, False) for cause in causes if cause.rule is None])
+
+    def was_survived(cause: Cause) -> bool:
+        following = (went_well for position, went_well in outcomes if position > cause.hit.position)
+        return cause.hit.signature.survivable and next(following, False)
+
     return [
-        replace(cause, meaning=replace(cause.meaning, severity="warning"))
-        if cause.hit.signature.survivable and cause.hit.position < start
-        else cause
+        replace(cause, meaning=replace(cause.meaning, severity="warning")) if was_survived(cause) else cause
         for cause in causes
     ]
+
+
+def _engine_had_loaded(failure: Cause, scan: Scan) -> bool:
+    """Then its versions were accepted, and do not explain a later crash."""
+    data, crash = signatures(), failure.hit.position
+    opened = [hit.position for hit in scan.hits(data.fact) if "builder" in hit.values and hit.position < crash]
+    return bool(opened) and any(opened[-1] < hit.position < crash for hit in scan.hits(data.start))
 
 
 def _by_versions(cause: Cause, knowledge: Knowledge) -> Cause:
@@ -133,6 +146,8 @@ def _summary(verdict: LogVerdict, findings: list[Finding], failures: list[Cause]
         return sentences(telling.meaning.message, telling.values)
     if failures or scan.trouble:
         return "Something failed, for a reason that trtdoctor does not know."
+    if scan.start and scan.unfinished_launch:
+        return "A server began to start, and the log ends before it finished."
     return "The log shows neither an error that trtdoctor knows nor a finished start."
 
 

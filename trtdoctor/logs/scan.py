@@ -1,4 +1,4 @@
-"""One pass over a log, in constant memory: where each signature first occurs."""
+"""One pass over a log, in constant memory: where each signature occurs."""
 
 import re
 from collections import Counter
@@ -13,10 +13,12 @@ from trtdoctor.logs.cleaning import clean
 from trtdoctor.logs.notable import NotableLines
 from trtdoctor.logs.results import Line
 from trtdoctor.logs.signatures import Signature, Text, signatures
-from trtdoctor.logs.window import Window, flatten
+from trtdoctor.logs.window import Window
 
 _MARGIN = 1 << 13  # more than a message takes, even in the rows of a wide table
 _REPEATS = 32  # each rank repeats a text, and a second attempt may give it other values
+_FLOOD = 1000
+_DISMISSALS = 500  # matches whose values mean nothing, such as the KeyError of another key
 # TensorRT 10 prints the numbers of the plan's version as bytes, and stops at a zero.
 _VERSION_AS_BYTES = re.compile(rb" got \r?([\n\x0b])\.([\x01-\x1f])\.(?:([\x01-\x1f])\.([\x01-\xff]), please)?")
 
@@ -34,15 +36,17 @@ class Scan:
     def __init__(self, pieces: Iterable[bytes]) -> None:
         data = signatures()
         self._hits: list[Hit] = []
-        self._seen: Counter[Text] = Counter()
-        self._trouble_texts = [text for signature in data.trouble for text in _texts(signature)]
-        named = [text for signature in (*data.fact, *data.start, *data.cause) for text in _texts(signature)]
-        self._watch(named)
+        self._milestones, self._named = _texts(*data.launch, *data.start), _texts(*data.fact, *data.cause)
+        self._trouble_texts = _texts(*data.trouble)
+        self._latest: dict[Text, Hit] = {}
+        self._kept: Counter[Text] = Counter()
+        self._dismissed: Counter[Text] = Counter()
         self.notable = NotableLines(data.noise)
-        self.start: Hit | None = None
+        self.start: Hit | None = None  # the first
         self.trouble: Hit | None = None  # the first line at error level after the start
         self.plan_version: tuple[int, ...] = ()
         self.is_empty = True
+        self._watch()
         tail, line, begin, self._offset = b"", 1, 0, 0
         for piece, following in pairwise(chain(pieces, [b""])):
             self._read_plan_version(piece)
@@ -54,14 +58,30 @@ class Scan:
             dropped = max(end - _MARGIN, 0)
             tail, line, begin = window.text[dropped:], window.number(dropped), end - dropped
             self._offset += dropped
+        self._hits += [hit for hit in self._latest.values() if hit not in self._hits]
 
     def hits(self, among: tuple[Signature, ...]) -> list[Hit]:
         wanted = set(map(id, among))
         return sorted((hit for hit in self._hits if id(hit.signature) in wanted), key=lambda hit: hit.position)
 
-    def _watch(self, texts: list[Text]) -> None:
-        self._texts = texts
-        self._automaton = _automaton(tuple(text.anchor for text in texts))
+    @property
+    def unfinished_launch(self) -> Hit | None:
+        """A server that began to start after the last start that finished."""
+        data = signatures()
+        milestones = self.hits((*data.launch, *data.start))
+        return milestones[-1] if milestones and milestones[-1].signature in data.launch else None
+
+    def _is_open(self, text: Text) -> bool:
+        return self._kept[text] < _REPEATS and self._dismissed[text] < _DISMISSALS
+
+    def _watch(self) -> None:
+        trouble = self._trouble_texts if self.start and not self.trouble else []
+        self._texts = [*self._milestones, *filter(self._is_open, self._named), *trouble]
+        self._automaton = _automaton(tuple(text.anchor for text in self._texts))
+
+    def _present(self, window: Window) -> list[Text]:
+        found = {match[0] for match in self._automaton.find_matches_as_indexes(window.flat, overlapping=True)}
+        return [self._texts[index] for index in sorted(found)]
 
     def _read_plan_version(self, piece: bytes) -> None:
         at = -1 if self.plan_version else piece.find(b"expecting library version ")
@@ -69,43 +89,89 @@ class Scan:
             self.plan_version = tuple(number[0] for number in match.groups() if number)
 
     def _search(self, window: Window, begin: int, end: int) -> None:
-        found = {match[0] for match in self._automaton.find_matches_as_indexes(window.flat, overlapping=True)}
-        present = [self._texts[index] for index in sorted(found)]
-        for text in (text for text in present if text not in self._trouble_texts):
-            for hit in islice(self._matches(text, window, begin, end), _REPEATS - self._seen[text]):
-                self._seen[text] += 1
-                self._hits.append(hit)
-        if self.start is None and present:
-            self.start = next(iter(self.hits(signatures().start)), None)
-            if self.start:
-                present += self._trouble_texts
-                self._watch(self._texts + self._trouble_texts)
-        if self.start and self.trouble is None:
-            begin = max(begin, self.start.position - self._offset)
-            texts = [text for text in present if text in self._trouble_texts]
-            first = [hit for text in texts for hit in islice(self._matches(text, window, begin, end), 1)]
-            self.trouble = min(first, key=lambda hit: hit.position, default=None)
-            self._seen.update(dict.fromkeys(self._trouble_texts if first else (), _REPEATS))
-        if any(self._seen[text] >= _REPEATS for text in present):
-            self._watch([text for text in self._texts if self._seen[text] < _REPEATS])
+        present = self._present(window)
+        self._read_milestones(present, window, begin, end)
+        if self.start is None and self._latest and (starts := self.hits(signatures().start)):
+            # What came before the start was survived, and must not crowd out what follows it.
+            self.start = starts[0]
+            started = self.start.position - self._offset
+            self._read_named(present, window, begin, started)
+            self._kept.clear()
+            self._dismissed.clear()
+            self._watch()
+            present, begin = self._present(window), started
+        self._read_named(present, window, begin, end)
+        texts = [text for text in present if text in self._trouble_texts]
+        if first := [hit for text in texts for hit in islice(self._matches(text, window, begin, end), 1)]:
+            self.trouble = min(first, key=lambda hit: hit.position)
+        if first or not all(map(self._is_open, present)):
+            self._watch()
+
+    def _read_milestones(self, present: list[Text], window: Window, begin: int, end: int) -> None:
+        """Only the first and the last of each text count."""
+        for text in (text for text in present if text in self._milestones):
+            if matches := list(_flat_matches(text, window, begin, end)):
+                if text not in self._latest:
+                    self._hits.append(self._hit(text, window, matches[0]))
+                self._latest[text] = self._hit(text, window, matches[-1])
+
+    def _read_named(self, present: list[Text], window: Window, begin: int, end: int) -> None:
+        for text in (text for text in present if text in self._named):
+            for hit in self._matches(text, window, begin, end):
+                if not self._is_open(text):
+                    break
+                if hit.signature.may_mean(hit.values):
+                    self._kept[text] += 1
+                    self._hits.append(hit)
+                else:
+                    self._dismissed[text] += 1
 
     def _matches(self, text: Text, window: Window, begin: int, end: int) -> Iterator[Hit]:
-        if not all(literal in window.flat for literal in text.literals if literal != text.anchor):
+        if not text.signature.regex:
+            yield from (self._hit(text, window, match) for match in _flat_matches(text, window, begin, end))
             return
-        if text.signature.regex:
-            for match in re.compile(text.signature.regex.encode()).finditer(window.text, begin):
-                if match.start() >= end:
-                    return
-                yield Hit(text.signature, window.line(*match.span()), self._offset + match.start(), {})
-            return
-        for match in text.pattern().finditer(window.flat, len(flatten(window.text[:begin]))):
-            start, stop = window.position(match.start()), window.position(match.end() - 1) + 1
-            if start >= end:
+        for match in re.compile(text.signature.regex.encode()).finditer(window.text, begin):
+            if match.start() >= end:
                 return
-            values = {name: _value(window, match, name, kind) for name, kind in text.kinds.items()}
-            if text.kinds and not text.literals[-1]:
-                stop = window.position(match.start(list(text.kinds)[-1]))  # the last value may run into later lines
-            yield Hit(text.signature, window.line(start, stop), self._offset + start, values)
+            yield Hit(text.signature, window.line(*match.span()), self._offset + match.start(), {})
+
+    def _hit(self, text: Text, window: Window, match: re.Match[bytes]) -> Hit:
+        start, stop = window.position(match.start()), window.position(match.end() - 1) + 1
+        values = {name: _value(window, match, name, kind) for name, kind in text.kinds.items()}
+        if text.kinds and not text.literals[-1]:
+            stop = window.position(match.start(list(text.kinds)[-1]))  # the last value may run into later lines
+        return Hit(text.signature, window.line(start, stop), self._offset + start, values)
+
+
+def _much_rarer_words(text: Text, flat: bytes) -> bytes | None:
+    """Each try at a gap is slow, so a flood of a text's first words is searched only near its other words."""
+    first, *others = filter(None, text.literals)
+    if not (text.has_gaps and others) or (tries := flat.count(first)) < _FLOOD:
+        return None
+    count, rarest = min((flat.count(literal), literal) for literal in others)
+    return rarest if count < tries // 4 else None
+
+
+def _flat_matches(text: Text, window: Window, begin: int, end: int) -> Iterator[re.Match[bytes]]:
+    flat = window.flat
+    if not all(literal in flat for literal in text.literals if literal != text.anchor):
+        return
+    rarest = _much_rarer_words(text, flat)
+    at, limit = window.flat_index(begin), window.flat_index(end)
+    while at < limit:
+        last = limit
+        if rarest:
+            if (found := flat.find(rarest, at)) < 0:
+                return
+            at, last = max(at, found - text.reach), min(found + text.reach, limit)
+            if at >= limit:
+                return
+        match = text.pattern.search(flat, at, last + text.reach)
+        if match and match.start() < last:
+            yield match
+            at = match.end()
+        else:
+            at = last
 
 
 @lru_cache(maxsize=2)
@@ -113,8 +179,8 @@ def _automaton(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
     return BytesAhoCorasick(anchors, implementation=Implementation.DFA)
 
 
-def _texts(signature: Signature) -> list[Text]:
-    return [Text(signature, template) for template in signature.texts]
+def _texts(*among: Signature) -> list[Text]:
+    return [Text(signature, template) for signature in among for template in signature.texts]
 
 
 def _value(window: Window, match: re.Match[bytes], name: str, kind: str) -> str:

@@ -1,7 +1,8 @@
 """The shape of compat_matrix/signatures.toml, whose head explains the fields, and its texts as patterns."""
 
 import re
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -11,8 +12,10 @@ from trtdoctor.matrix.files import read_data
 from trtdoctor.results import Severity
 
 _FIELD = re.compile(r"\{(\w*)(?::(\w+))?\}")
+_LONGEST_VALUE = 300
+_RANK = (b"", rb"\[\d\]", rb"\[\d\d\]")  # TensorRT-LLM's logger may put it after the level
 _VALUES = {
-    "": rb".{1,300}?",
+    "": rb".{1,300}",
     "number": rb"\d{1,20}",
     "version": rb"\d{1,4}(?:\.\d{1,4}){1,3}(?:rc\d{1,3})?(?:\.post\d{1,3})?(?:\.dev\d{1,12})?",
     "word": rb"[^'\"(),;*`]{1,300}",
@@ -44,11 +47,19 @@ class Signature(Meaning, frozen=True, kw_only=True):
     follows: tuple[str, ...] = ()
     variants: tuple[Meaning, ...] = ()
 
+    def may_mean(self, captured: Mapping[str, str]) -> bool:
+        """Whether one of its meanings can hold for these values, whatever the rest of the log says."""
+        return any(
+            all(re.fullmatch(pattern, captured[name]) for name, pattern in meaning.when.items() if name in captured)
+            for meaning in (self, *self.variants)
+        )
+
 
 class Signatures(Struct, frozen=True, forbid_unknown_fields=True):
     noise: tuple[str, ...]
     tags: dict[str, str]
     fact: tuple[Signature, ...]
+    launch: tuple[Signature, ...]
     start: tuple[Signature, ...]
     trouble: tuple[Signature, ...]
     cause: tuple[Signature, ...]
@@ -63,17 +74,26 @@ class Text:
     """One wording of a signature. The expression is compiled only once its words have been seen."""
 
     def __init__(self, signature: Signature, template: str) -> None:
-        self.signature, self.template = signature, template
+        self.signature, self._fields = signature, _FIELD.findall(template)
         self.literals = [flatten(part.encode()) for part in _FIELD.split(template)[::3]]
-        self.kinds = {name: kind for name, kind in _FIELD.findall(template) if name}
+        self.kinds = {name: kind for name, kind in self._fields if name}
         self.anchor = max(self.literals, key=len)
+        self.has_gaps = any(kind in ("", "word") for _, kind in self._fields)
+        # No match, with what it looks ahead at, is longer.
+        self.reach = sum(map(len, self.literals)) + _LONGEST_VALUE * (len(self._fields) + 1)
 
+    @cached_property
     def pattern(self) -> re.Pattern[bytes]:
         first = re.escape(self.literals[0])
-        parts = [first] + [rb"(?<!%s%s)" % (_escaped(text), first) for text in self.signature.not_after]
-        for (name, kind), literal in zip(_FIELD.findall(self.template), self.literals[1:], strict=True):
-            value = _VALUES[kind] + b"?" * (kind == "word" and bool(literal))
-            parts.append(rb"(?P<%s>%s)" % (name.encode(), value) if name else rb".{0,300}?")
+        harmless = [_escaped(text) + rank for rank in _RANK for text in self.signature.not_after]
+        parts = [first] + [rb"(?<!%s%s)" % (before, first) for before in harmless]
+        for index, ((name, kind), literal) in enumerate(zip(self._fields, self.literals[1:], strict=True)):
+            group, value = (name or f"_{index}").encode(), _VALUES[kind] if name else rb".{0,300}"
+            if kind in ("", "word") and literal:
+                # The value ends at the next words for good: retrying would multiply the cost of every gap.
+                parts.append(rb"(?=(?P<%s>%s?)%s)(?P=%s)" % (group, value, re.escape(literal), group))
+            else:
+                parts.append(rb"(?P<%s>%s)" % (group, value))
             parts.append(re.escape(literal))
         parts += [rb"(?!%s)" % _escaped(text) for text in self.signature.not_before]
         return re.compile(b"".join(parts))

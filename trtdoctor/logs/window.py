@@ -47,6 +47,12 @@ class Window:
         kept = (at for at in range(block * _BLOCK, len(self.text)) if self.text[at] not in _SPACING)
         return next(at for index, at in enumerate(kept, self._flat_starts[block]) if index == flat_index)
 
+    def flat_index(self, position: int) -> int:
+        """How many bytes of `flat` lie before this place in `text`."""
+        if position < len(self.text) // 2:
+            return len(flatten(self.text[:position]))
+        return len(self.flat) - len(flatten(self.text[position:]))
+
     def value(self, flat_start: int, flat_end: int, one_word: bool) -> str:
         """A captured value as it was written. A word ends at a space, or with a line that was not wrapped."""
         start, end = self.position(flat_start), self.position(flat_end - 1) + 1

@@ -1,5 +1,6 @@
 """Whether the engine fits the GPU. Only a lower bound gives an error; an estimate gives a warning."""
 
+from trtdoctor.deployment.settings import Setting
 from trtdoctor.results import Finding, MemoryEstimate, Severity
 from trtdoctor.rules import remedies
 from trtdoctor.rules.case import Case, Outcomes, finding, not_asked, undecided
@@ -11,13 +12,18 @@ from trtdoctor.wording import counted, listing, size_text
 def estimate(case: Case) -> MemoryEstimate | None:
     """For the smallest GPU that the name may mean."""
     gpu = case.deployment.gpu
-    footprint = footprint_of(case) if gpu and gpu.memory_bytes else None
+    footprint = footprint_of(case) if gpu and gpu.memory_bytes and not _impossible_share(case) else None
     return footprint.estimate(usable_memory(case, min(gpu.memory_bytes))) if gpu and footprint else None
+
+
+def _impossible_share(case: Case) -> Setting | None:
+    share = case.deployment.setting("memory_fraction")
+    return share if share and float(share.value) >= 1 else None
 
 
 def memory(case: Case) -> Outcomes:
     gpu, problem = case.deployment.gpu, case.deployment.gpu_problem
-    if (share := case.deployment.setting("memory_fraction")) and float(share.value) >= 1:
+    if share := _impossible_share(case):
         message = f"{share.name} is {share.value:g}, but the runtime takes only a share below 1."
         yield finding("memory", "error", share.location, message, "Set it to 0.9.", share.value, "below 1")
         return

@@ -24,6 +24,10 @@ class Runtime:
         answer = os.environ.get("DOUBLE_ANSWER")
         if answer == "crash":
             os.kill(os.getpid(), signal.SIGSEGV)
+        if answer == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if answer == "other-interface":
+            raise TypeError("incompatible function arguments")
         if answer == "hang":
             time.sleep(60)
         if answer:
