@@ -167,6 +167,15 @@ def test_a_warning_stays_one_when_ranks_write_it(lead):
     assert [finding.rule for finding in explain(log).findings] == ["gpu-arch"]
 
 
+def test_a_bare_error_after_the_warnings_is_one():
+    assert rules(explain(NOISE + "[json.exception.out_of_range.403] key 'lora_config' not found")) == ["config-schema"]
+
+
+def test_a_wrapped_error_that_the_runtime_survives_leaves_a_start_healthy():
+    survived = "[TensorRT-LLM][ERROR] Missing kv_cache_type field in builder_config, you need to rebuild engine.\n"
+    assert explain(FORMS["hard-wrap"](STARTED + survived)).verdict == "healthy"
+
+
 def test_a_banner_that_goes_on_in_compatibility_mode_is_no_cause():
     banner = "WARNING: CUDA Minor Version Compatibility mode ENABLED.\n"
     banner += "  [[System has unsupported display driver / cuda driver combination cuInit()=803]]\n"
