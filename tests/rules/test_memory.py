@@ -161,3 +161,9 @@ def test_no_published_run_is_refused(tmp_path):
         # These runs were made with 0.9, which demands room for a full sequence.
         assert severity(engine, target="triton:24.04", gpu=row["gpu"]) is None, row
     assert len(rows) == 32
+
+
+def test_an_encoder_and_its_decoder_share_the_gpu(tmp_path):
+    for half in ("encoder", "decoder"):
+        write_engine(tmp_path / half, model={"architecture": f"{half.title()}Model"}, plan={"weights_size": 14 * GIB})
+    assert (severity(tmp_path / "decoder"), severity(tmp_path)) == (None, "error")

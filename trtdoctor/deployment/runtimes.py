@@ -1,7 +1,7 @@
 """What each runtime asks of an engine, and the settings it takes. Rules read this and name no runtime's habits."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -50,7 +50,7 @@ class Option(Struct, frozen=True):
     aliases: tuple[str, ...] = ()
 
 
-class Runtime(Struct, frozen=True, kw_only=True):
+class Runtime(Struct, frozen=True, kw_only=True, dict=True):
     title: str
     options: Mapping[str, Option] = {}
     fixed: Mapping[Purpose, Value] = {}  # what no setting changes
@@ -65,8 +65,12 @@ class Runtime(Struct, frozen=True, kw_only=True):
     decoder_only: bool = False
     needs_versioned_config: bool = False
 
+    @cached_property
+    def _names_by_purpose(self) -> dict[Purpose | None, str]:
+        return {option.purpose: name for name, option in reversed(list(self.options.items()))}
+
     def option_for(self, purpose: Purpose) -> str | None:
-        return next((name for name, option in self.options.items() if option.purpose == purpose), None)
+        return self._names_by_purpose.get(purpose)
 
 
 def _unchecked(names: str) -> dict[str, Option]:

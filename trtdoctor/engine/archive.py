@@ -74,9 +74,8 @@ def _walk(tokens: Tokens, archive: Archive) -> None:
 
 def _values(tokens: Tokens) -> list[tuple[int, int]]:
     values: list[tuple[int, int]] = []
-    while len(values) < _MAX_DEVICE_VALUES and (kind := tokens.next_scalar()) in (*_NUMBERS, BOOLEAN):
-        assert kind is not None
-        values.append((kind, tokens.value(kind)))
+    while len(values) < _MAX_DEVICE_VALUES and (kind := tokens.next_scalar()) and kind in (*_NUMBERS, BOOLEAN):
+        values.append((kind, tokens.take(kind)))
     return values
 
 

@@ -50,6 +50,10 @@ class Tokens:
         kind = self.next_scalar()
         if kind is None or kind not in kinds:
             raise UnknownLayout
+        return self.take(kind)
+
+    def take(self, kind: int) -> int:
+        """The value of the token whose type `next_scalar` has just given."""
         self.position += 4
         (value,) = _SCALARS[kind].unpack(self._peek(_SCALARS[kind].size))
         self.position += _SCALARS[kind].size

@@ -55,10 +55,13 @@ def footprint_of(case: Case) -> Footprint | None:
     rank = max(range(len(plans)), key=lambda rank: sizes[rank] + managed[rank])
     can_stream = bool(plans[rank].weight_streaming or (config and config.build.get("weight_streaming") is True))
     resident = min([1.0, *numbers_of(case, "gpu_weights_percent")]) if can_stream else 1.0
+    # An encoder shares its decoder's GPUs.
+    half = engine.other_half if config and config.role == "decoder" else None
+    encoder = min((plan.file.size for plan in half.readable_plans), default=0) if half else 0
     return Footprint(
         file=plans[rank].file.path,
-        stored=sizes[rank] + managed[rank],
-        weights=int(sizes[rank] * resident) + managed[rank],
+        stored=sizes[rank] + encoder + managed[rank],
+        weights=int((sizes[rank] + encoder) * resident) + managed[rank],
         can_stream=can_stream,
         other=_CUDA_CONTEXT + (_buffers(config) if config else 0),
         cache=cache_of(case),
