@@ -15,6 +15,7 @@ PlanKind = Literal[
 ]
 LoadOutcome = Literal["generated", "deserialized", "failed", "inconclusive", "not-tried"]
 
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")  # the gravest first
 EXIT_STATUS: dict[Verdict, int] = {"compatible": 0, "incompatible": 1, "unknown": 3}
 
 

@@ -9,11 +9,11 @@ from trtdoctor.deployment.model import Deployment
 from trtdoctor.deployment.startup.targets import Aim
 from trtdoctor.deployment.words import where
 from trtdoctor.results import CheckResult, Finding, Location, Skipped
+from trtdoctor.rules.hardware import GPU_RULES
 from trtdoctor.storage.container import LEAVES_THE_MOUNTS, ContainerFiles
 from trtdoctor.wording import shell_word
 
 _OF_THE_IMAGE = ("tensorrt-version", "trtllm-version", "unknown-target", "plugin-missing", "driver-version")
-_OF_THE_GPU = ("gpu-arch", "gpu-model", "quantization-support")
 _OF_THE_COMMAND = ("sequence-length", "paged-context", "inflight-batching")
 
 
@@ -41,7 +41,7 @@ def _moved(finding: Finding, result: CheckResult, deployment: Deployment, lines:
         at = None
     elif rule in _OF_THE_IMAGE or rule == "engines-unsupported":
         at = aim.at
-    elif rule in _OF_THE_GPU or rule == "gpu-count":
+    elif rule in GPU_RULES or rule == "gpu-count":
         at = lines.gpu_count if rule == "gpu-count" else lines.gpu
     elif rule == "not-an-engine" or LEAVES_THE_MOUNTS in finding.message:
         at = lines.engine

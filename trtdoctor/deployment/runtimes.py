@@ -34,6 +34,9 @@ Purpose = Literal[
 ]
 Platforms = frozenset[str]
 
+TGI_FOLDER = "/usr/local/tgi/bin"
+TGI_LAUNCHER, TGI_WORKER = f"{TGI_FOLDER}/text-generation-launcher", f"{TGI_FOLDER}/executorWorker"
+
 _X86 = frozenset({"linux-x86_64"})
 _LINUX_SERVERS = frozenset({"linux-x86_64", "linux-aarch64"})
 _ANYWHERE = _LINUX_SERVERS | {"jetson", "windows"}

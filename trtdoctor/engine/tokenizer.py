@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from trtdoctor.engine.config import section
-from trtdoctor.engine.directory import CONFIG, GENERATION_CONFIG
+from trtdoctor.engine.directory import CONFIG
 from trtdoctor.engine.jsonfile import JsonFile, read_json
 from trtdoctor.engine.weights import WeightsFile, examine
 from trtdoctor.results import Location
@@ -30,10 +30,6 @@ class Tokenizer(Struct, kw_only=True):
     files: dict[str, JsonFile] = {}
     vocabularies: tuple[WeightsFile, ...] = ()  # the files that stand in for a missing tokenizer.json
     size: int | None = None  # the highest token id, plus one
-
-    @property
-    def has_generation_config(self) -> bool:
-        return GENERATION_CONFIG in self.names
 
     @property
     def has_weights(self) -> bool:

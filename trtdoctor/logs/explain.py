@@ -16,8 +16,7 @@ from trtdoctor.logs.source import Source
 from trtdoctor.matrix.catalog import Matrix
 from trtdoctor.results import Finding
 from trtdoctor.rules.catalog import RULES
-
-_VERSION_RULES = ("tensorrt-version", "trtllm-version")
+from trtdoctor.rules.versions import VERSION_RULES
 
 
 def explain_log(
@@ -103,7 +102,7 @@ def _engine_had_loaded(failure: Cause, scan: Scan) -> bool:
 def _by_versions(cause: Cause, knowledge: Knowledge) -> Cause:
     """Where the log's own versions differ, they are the cause of a failure that they can explain."""
     rule = knowledge.version_rule
-    if rule is None or not set(_VERSION_RULES).intersection(cause.meaning.candidates):
+    if rule is None or not set(VERSION_RULES).intersection(cause.meaning.candidates):
         return cause
     meaning = next(signature for signature in signatures().cause if signature.rule == rule)
     symptom = cause.meaning.message[:1] if cause.rule else ()

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from trtdoctor.errors import UsageError
+from trtdoctor.matrix.node_labels import pod_placement
 from trtdoctor.rebuild.places import kubernetes_name, volume_of
 from trtdoctor.rebuild.planner import Plan
 from trtdoctor.repair.refusal import Refused, bad_input
@@ -36,16 +37,6 @@ def _node_labels(plan: Plan) -> dict[str, list[str]]:
     return {
         "nvidia.com/gpu.compute.major": [str(context.sm // 10)],
         "nvidia.com/gpu.compute.minor": [str(context.sm % 10)],
-    }
-
-
-def _placement(plan: Plan) -> dict[str, Any]:
-    labels = _node_labels(plan)
-    if all(len(values) == 1 for values in labels.values()):
-        return {"nodeSelector": {label: values[0] for label, values in labels.items()}}
-    terms = [{"matchExpressions": [{"key": key, "operator": "In", "values": values} for key, values in labels.items()]}]
-    return {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
     }
 
 
@@ -81,7 +72,7 @@ def job(plan: Plan, commands: str) -> str:
     pod = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
-        **_placement(plan),
+        **pod_placement(_node_labels(plan)),
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
         "volumes": [
             {"name": "data", "persistentVolumeClaim": {"claimName": volume.claim}},

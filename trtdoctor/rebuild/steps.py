@@ -24,10 +24,6 @@ _UPSTREAM = "https://github.com/NVIDIA/TensorRT-LLM"
 FindScript = Callable[[tuple[str, ...]], str | None]
 
 
-def no_scripts(_: tuple[str, ...]) -> None:
-    return None
-
-
 def scripts_in(root: str | None) -> FindScript:
     """For a folder that cannot be looked into now."""
     return lambda paths: root and f"{root}/{paths[0]}"

@@ -123,7 +123,7 @@ def download(model: SourceModel, progress: Progress) -> None:
         size = f" ({size_text(model.sizes[name])})" if model.sizes[name] else ""
         progress(f"download: {number} of {len(names)}, {name}{size}")
         try:
-            with hub._as_storage_errors():
+            with hub.as_storage_errors():
                 hf_hub_download(model.name, name, revision=model.revision)
         except StorageError as error:
             raise unreachable(model.name, error) from error

@@ -110,7 +110,7 @@ def _on_hub(storage: Storage, name: str, revision: str | None) -> SourceModel:
     from huggingface_hub import model_info
 
     try:
-        with hub._as_storage_errors():
+        with hub.as_storage_errors():
             info = model_info(name, revision=revision, timeout=hub.TIMEOUT_SECONDS, files_metadata=True)
     except StorageError as error:
         cached = None if isinstance(error, hub.NoSuchRepository) else _cached(storage, name, revision)

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from trtdoctor.results import CheckReport, CheckResult, Finding, Location, Verdict
+from trtdoctor.results import SEVERITIES, CheckReport, CheckResult, Finding, Location, Verdict
 from trtdoctor.wording import listing
 
 _VERDICTS: tuple[Verdict, ...] = ("compatible", "incompatible", "unknown")
 NOTHING_CHECKED = "Nothing was found to check."
-_SEVERITIES = ("error", "warning", "info")
 
 
 class Row(Struct):
@@ -74,7 +73,7 @@ class Grid:
                 key = one.rule, one.severity, one.ignored, one.ignored_reason, one.message
                 name = self.name_of(result) + _check_name(result)
                 causes.setdefault(key, Cause(one, {})).names_by_column.setdefault(column, []).append(name)
-        return sorted(causes.values(), key=lambda one: (one.finding.ignored, _SEVERITIES.index(one.finding.severity)))
+        return sorted(causes.values(), key=lambda one: (one.finding.ignored, SEVERITIES.index(one.finding.severity)))
 
     def skips(self, blocking: bool) -> dict[str, list[str]]:
         """The engines under each sentence about rules that did not run."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from trtdoctor.deployment.arguments import JOINED_FLAG
-from trtdoctor.deployment.runtimes import Runtime
+from trtdoctor.deployment.runtimes import TGI_FOLDER, TGI_LAUNCHER, TGI_WORKER, Runtime
 from trtdoctor.deployment.servers import tgi
 from trtdoctor.deployment.servers.model import Server
 from trtdoctor.deployment.servers.others import NIM_ENGINE_SWITCHES
@@ -14,7 +14,6 @@ from trtdoctor.deployment.servers.trtllm_serve import ENGINE_BACKENDS
 from trtdoctor.deployment.settings import normal_name, option_name
 from trtdoctor.deployment.sources.model import Container
 from trtdoctor.deployment.startup import programs
-from trtdoctor.deployment.startup.containers import TGI_FOLDER, TGI_LAUNCHER, TGI_WORKER
 from trtdoctor.deployment.startup.model import Fault, Launch
 from trtdoctor.deployment.words import Word, gap
 from trtdoctor.matrix.catalog import Target

@@ -11,7 +11,7 @@ from trtdoctor.rules.case import Case, Outcomes, finding, not_asked, undecided
 from trtdoctor.rules.needs import features
 from trtdoctor.wording import counted, listing, size_text, sm_text
 
-_GPU_RULES = ("gpu-arch", "gpu-model", "quantization-support")
+GPU_RULES = ("gpu-arch", "gpu-model", "quantization-support")
 _PLATFORM_NAMES = {
     "linux-x86_64": "Linux x86-64",
     "linux-aarch64": "Linux on Arm",
@@ -46,7 +46,7 @@ def _named(gpu: Gpu) -> str:
 def gpu_rules(case: Case) -> Outcomes:
     gpu, problem = case.deployment.gpu, case.deployment.gpu_problem
     if gpu is None:
-        yield from undecided(problem, *_GPU_RULES) if problem else not_asked("no --gpu was given", *_GPU_RULES)
+        yield from undecided(problem, *GPU_RULES) if problem else not_asked("no --gpu was given", *GPU_RULES)
         # If the target has dropped the plan's own architecture, no GPU can serve it.
         plan = next((plan for plan in case.engine.readable_plans if plan.hardware_compatibility == "none"), None)
         if plan and plan.device:

@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import replace
 
 from trtdoctor.engine.summary import summarise
-from trtdoctor.results import CheckResult, Environment, Finding, Skipped, Verdict
+from trtdoctor.results import SEVERITIES, CheckResult, Environment, Finding, Skipped, Verdict
 from trtdoctor.rules import access, config, generation, hardware, memory, plans, serving, tokenizer, versions, weights
 from trtdoctor.rules.case import Case, Outcomes, has_error
 from trtdoctor.wording import sm_text
 
-_SEVERITIES = ("error", "warning", "info")
 # Findings of one severity are reported in this order: files, then versions, then the rest.
 _FILE_CHECKS: tuple[Callable[[Case], Outcomes], ...] = (
     access.links_and_pointers,
@@ -55,9 +54,9 @@ def settle(
     """Ignoring takes a finding out of the verdict, but never a rule that could not be decided."""
     unique = list(dict.fromkeys(found))
     findings = [replace(one, ignored=one.rule in ignore) for one in unique if isinstance(one, Finding)]
-    findings.sort(key=lambda one: (one.ignored, _SEVERITIES.index(one.severity)))
+    findings.sort(key=lambda one: (one.ignored, SEVERITIES.index(one.severity)))
     skipped = tuple(one for one in unique if isinstance(one, Skipped))
-    failing = _SEVERITIES[: 2 if strict else 1]
+    failing = SEVERITIES[: 2 if strict else 1]
     verdict: Verdict = "unknown" if any(one.blocking for one in skipped) else "compatible"
     if any(one.severity in failing and not one.ignored for one in findings):
         verdict = "incompatible"

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from trtdoctor.deployment.runtimes import TGI_LAUNCHER
 from trtdoctor.matrix.catalog import Target
 from trtdoctor.rules.case import Case
 from trtdoctor.rules.needs import settings_that_fit
 from trtdoctor.wording import command, listing, operand, remedy
 
 MODEL_PLACEHOLDER = "MODEL"
-TGI_LAUNCHER = "/usr/local/tgi/bin/text-generation-launcher"
 
 
 def _model(case: Case) -> str:

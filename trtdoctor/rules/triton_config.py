@@ -19,7 +19,7 @@ RULE = "triton-config"
 Line = tuple[int, int] | None
 _BATCHING = ("inflight_fused_batching", "inflight_batching", "V1", "v1")
 _GUIDED_DECODING_KEYS = ("tokenizer_dir", "xgrammar_tokenizer_info_path", "guided_decoding_backend")
-_LOOKAHEAD_KEYS = ("lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size")
+LOOKAHEAD_KEYS = ("lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size")
 _USUAL_VALUES = {
     "triton_backend": "tensorrtllm",
     "batching_strategy": "inflight_fused_batching",
@@ -266,7 +266,7 @@ def _since_0_19(model: Model) -> Outcomes:
         )
         yield config_finding(model.at, message, "Add each as a parameter with an empty string_value.", "warning")
     mode = model.given("decoding_mode")
-    unset = [key for key in _LOOKAHEAD_KEYS if not (word := model.given(key)) or (word.known and word.number is None)]
+    unset = [key for key in LOOKAHEAD_KEYS if not (word := model.given(key)) or (word.known and word.number is None)]
     if mode and mode.text == "lookahead" and unset:
         message = f"decoding_mode is lookahead, which needs {listing(unset)}."
         yield config_finding(mode.at, message, "Set each to the value that the engine was built for.")

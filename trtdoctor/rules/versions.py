@@ -1,6 +1,6 @@
 """The engine's TensorRT and TensorRT-LLM against the target's."""
 
-from trtdoctor.deployment.runtimes import runtime_of
+from trtdoctor.deployment.runtimes import TGI_LAUNCHER, runtime_of
 from trtdoctor.engine.config import EngineConfig
 from trtdoctor.engine.plan import Plan
 from trtdoctor.matrix.catalog import Target
@@ -210,7 +210,7 @@ def known_issues(case: Case) -> Outcomes:
             f"The image of {target.name} has no TGI entrypoint{inferred}, so the documented docker run command "
             'ends in "exec: --: invalid option".'
         )
-        advice = f"Add --entrypoint {remedies.TGI_LAUNCHER} before the image's name."
+        advice = f"Add --entrypoint {TGI_LAUNCHER} before the image's name."
         yield finding("known-issue", "warning", Location(), message, advice, target.name)
     if server.decoder_only and config and config.role != "llm":
         message = f"{server.title} serves decoder-only models, and this is the {config.role} part of another kind."

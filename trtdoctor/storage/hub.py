@@ -19,7 +19,7 @@ def is_repository_name(text: str) -> bool:
 
 
 @contextmanager
-def _as_storage_errors() -> Iterator[None]:
+def as_storage_errors() -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
@@ -45,7 +45,7 @@ def _as_storage_errors() -> Iterator[None]:
 def file_names(repository: str, revision: str | None = None) -> list[str]:
     from huggingface_hub import model_info
 
-    with _as_storage_errors():
+    with as_storage_errors():
         info = model_info(repository, revision=revision, timeout=TIMEOUT_SECONDS)
     return [sibling.rfilename for sibling in info.siblings or ()]
 
@@ -59,7 +59,7 @@ def download(repository: str, name: str, revision: str | None = None) -> str:
     if not was_quiet:
         disable_progress_bars()
     try:
-        with _as_storage_errors():
+        with as_storage_errors():
             return hf_hub_download(repository, name, revision=revision, etag_timeout=TIMEOUT_SECONDS)
     finally:
         if not was_quiet:

@@ -13,13 +13,12 @@ from trtdoctor.deployment.shell import syntax
 from trtdoctor.deployment.shell.conditions import Status, both, either, holds, negate
 from trtdoctor.deployment.shell.expansion import Expander
 from trtdoctor.deployment.shell.machine import Call, Machine, Outcome, write_file
-from trtdoctor.deployment.shell.parser import parse_script
+from trtdoctor.deployment.shell.parser import DECLARATIONS, parse_script
 from trtdoctor.deployment.shell.scope import Scope, merged_scope
 from trtdoctor.deployment.shell.syntax import Command, ShellSyntaxError, Token
 from trtdoctor.deployment.words import Word, is_known, opaque
 from trtdoctor.storage.container import Document
 
-_DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
 _HOST_TOOL = re.compile(r"(nvidia-)?docker|(docker-|podman-)compose|podman|nerdctl|kubectl")
 _MAX_PASSES = 64  # of one while loop
 
@@ -303,7 +302,7 @@ class Shell:
         argv = self._fields(command.words)
         if self._host and argv and _HOST_TOOL.fullmatch(argv[0].name):
             self.leave()
-        if not argv or typed[0] in _DECLARATIONS:
+        if not argv or typed[0] in DECLARATIONS:
             self._declare(command, [word.text for word in argv])
             return True
         before = self.scope.fork()

@@ -37,7 +37,7 @@ _NAME = re.compile(r"[A-Za-z_]\w*|[0-9@*#?$!-]")
 _BRACED = re.compile(r"([#!](?=\w))?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:[-=+?]|##?|%%?|//?|,,?|\^\^?|[-=+?:@])?")
 _PLAIN = re.compile(r"[\w./:,=-]+")
 _CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}")
-_DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
+DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
 _WORD_ENDS = " \t\n;&|()<>"
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b"}
 
@@ -214,7 +214,7 @@ class _Parser:
     def _simple(self) -> Command:
         command, start = Simple([], [], []), self.position
         while True:
-            declares = bool(command.words) and command.words[0].raw in _DECLARATIONS
+            declares = bool(command.words) and command.words[0].raw in DECLARATIONS
             if redirect := self._redirect():
                 command.redirects.append(redirect)
             elif (not command.words or declares) and (match := self.take(_ASSIGNMENT)):

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 
 from trtdoctor.deployment.arguments import is_flag, split_arguments
+from trtdoctor.deployment.runtimes import TGI_FOLDER, TGI_LAUNCHER, TGI_WORKER
 from trtdoctor.deployment.shell.machine import Call
 from trtdoctor.deployment.shell.utilities import UTILITIES
 from trtdoctor.deployment.sources.model import Container, Copy, Volume
@@ -21,8 +22,6 @@ from trtdoctor.storage.mounts import Mount, below
 from trtdoctor.storage.spelling import in_other_case
 from trtdoctor.storage.view import Storage
 
-TGI_FOLDER = "/usr/local/tgi/bin"
-TGI_LAUNCHER, TGI_WORKER = f"{TGI_FOLDER}/text-generation-launcher", f"{TGI_FOLDER}/executorWorker"
 _TRITON_WORKDIR_MOVED = (25, 1)  # to /app
 
 

@@ -1,10 +1,8 @@
 """Text Generation Inference with its TensorRT-LLM backend."""
 
-from trtdoctor.deployment.runtimes import Option
+from trtdoctor.deployment.runtimes import TGI_FOLDER, TGI_LAUNCHER, Option
 from trtdoctor.deployment.settings import parse_value
-from trtdoctor.deployment.startup.containers import TGI_FOLDER
 from trtdoctor.launch.server import PORT, Job, Limits, Server, Settings, flags, known, mpi_environment, number, smallest
-from trtdoctor.rules.remedies import TGI_LAUNCHER
 from trtdoctor.rules.serving import longest_prompt
 
 _OURS = ("auth_token", "executor_worker", "hostname", "model_id", "port", "tokenizer_config_path", "tokenizer_name")

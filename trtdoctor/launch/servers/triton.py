@@ -11,12 +11,12 @@ from trtdoctor.launch.servers.triton_models import ENSEMBLE, STEPS, ensemble_con
 from trtdoctor.launch.servers.triton_templates import IN_IMAGE, PYTHON_MODELS, model_files
 from trtdoctor.launch.shell import continued, script
 from trtdoctor.rules.serving import longest_prompt, serving
+from trtdoctor.rules.triton_config import LOOKAHEAD_KEYS
 from trtdoctor.wording import listing
 
 REPOSITORY = "model_repository"
 _WORKING_COPY = f"/tmp/{REPOSITORY}"
 _IN_FLIGHT = "inflight_fused_batching"
-_LOOKAHEAD = ("lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size")
 _OURS = (
     *("backend", "encoder_input_features_data_type", "encoder_model_path", "gpt_model_path", "logits_datatype"),
     *("max_queue_delay_microseconds", "max_queue_size", "num_nodes", "participant_ids", "tokenizer_dir"),
@@ -37,8 +37,8 @@ def _batching(job: Job) -> str:
 def settings(job: Job) -> Settings:
     runtime, limits = job.case.deployment.runtime, job.config.limits
     given = job.users_settings([name for name in (runtime.options if runtime else ()) if name not in _OURS])
-    if given.get("decoding_mode") == "lookahead" and job.line >= (0, 19) and set(_LOOKAHEAD) - set(given):
-        raise UsageError(f"decoding_mode=lookahead also needs --set for {listing(_LOOKAHEAD)}.")
+    if given.get("decoding_mode") == "lookahead" and job.line >= (0, 19) and set(LOOKAHEAD_KEYS) - set(given):
+        raise UsageError(f"decoding_mode=lookahead also needs --set for {listing(LOOKAHEAD_KEYS)}.")
     batching = str(given.get("gpt_model_type") or _batching(job))
     in_flight = batching.lower() != "v1"
     derived = known(

@@ -16,6 +16,7 @@ from trtdoctor.repair.refusal import Refused, bad_input
 from trtdoctor.results import Finding
 from trtdoctor.rules.access import dangling, lfs_pointers
 from trtdoctor.rules.case import finding
+from trtdoctor.rules.kv_cache import DTYPE_BYTES
 from trtdoctor.storage.view import join
 from trtdoctor.wording import counted, size_text
 
@@ -24,7 +25,6 @@ _CACHE = "/cache"
 _MODELOPT_CONFIG = "hf_quant_config.json"
 _LFS_POINTER = b"version https://git-lfs"
 _POSITION_NAMES = ("max_position_embeddings", "n_positions")
-_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
 class Weights(Struct, frozen=True):
@@ -212,7 +212,7 @@ def carried(chosen: Settings, given: Settings, sources: Mapping[str, str], chang
 
 def too_large(job: Job, weights: Weights, gpus: int, bytes_each: int | None) -> Iterator[Finding]:
     """`bytes_each` is what a weight takes on the GPU, where the server converts them."""
-    gpu, stored = job.case.deployment.gpu, _BYTES.get(weights.dtype or "", 4)
+    gpu, stored = job.case.deployment.gpu, DTYPE_BYTES.get(weights.dtype or "", 4)
     size = weights.size if weights.quantization else weights.size * min(bytes_each or 2, stored) // stored
     if gpu and gpu.memory_bytes and size > gpus * max(gpu.memory_bytes):
         have = size_text(gpus * max(gpu.memory_bytes))
